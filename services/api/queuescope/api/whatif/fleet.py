@@ -1,0 +1,44 @@
+"""The workers that consume a queue, as far as prefetching goes."""
+
+import re
+from dataclasses import dataclass
+
+from queuescope.shared.errors import InvalidInput
+
+REDIS = "redis"
+RABBITMQ = "rabbitmq"
+DEFAULT_MULTIPLIER = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    name: str
+    concurrency: int
+    multiplier: int = DEFAULT_MULTIPLIER  # 0 is unlimited
+    acks_late: bool = False
+    disable_prefetch: bool = False
+    version: str | None = None  # Celery's
+
+    def __post_init__(self) -> None:
+        if self.concurrency < 1 or self.multiplier < 0:
+            raise InvalidInput(
+                f"Worker {self.name} needs a concurrency of at least 1 and a multiplier of at least 0."
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class Fleet:
+    broker: str
+    workers: tuple[Worker, ...]
+    round_trip_s: float = 0.0005  # between a worker and the broker
+
+
+def why_prefetch_cannot_be_disabled(broker: str, worker: Worker) -> str | None:
+    if broker != REDIS:
+        return "worker_disable_prefetch works only on Redis; Celery ignores it on this broker."
+    release = re.match(r"\s*v?(\d+)\.(\d+)", worker.version or "")
+    if release is None:
+        return f"worker_disable_prefetch needs Celery 5.6 or later, and {worker.name}'s version is unknown."
+    if (int(release[1]), int(release[2])) < (5, 6):
+        return f"worker_disable_prefetch needs Celery 5.6 or later, and {worker.name} runs {worker.version}."
+    return None
