@@ -1,0 +1,3 @@
+from queuescope.cli.main import main
+
+main()

@@ -1,0 +1,44 @@
+"""The `queuescope` command."""
+
+import pkgutil
+from typing import Any, cast
+
+import click
+
+from queuescope.shared.errors import QueuescopeError
+
+# Imported on use, so that client commands start fast and a service loads only its own code.
+COMMANDS = {
+    "ingest": "queuescope.cli.services:ingest",
+    "sampler": "queuescope.cli.services:sampler",
+    "api": "queuescope.cli.services:api",
+    "migrate": "queuescope.cli.migrate:migrate_command",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return cast(click.Command, pkgutil.resolve_name(COMMANDS[cmd_name]))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except QueuescopeError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="queuescope")
+def cli() -> None:
+    """See what waits in your Celery queues and why, and fix it safely."""
+
+
+def main() -> None:
+    cli(prog_name="queuescope")

@@ -1,0 +1,25 @@
+"""`queuescope migrate`."""
+
+import asyncio
+
+import click
+
+from queuescope.cli.options import with_settings
+from queuescope.shared.database import Database
+from queuescope.shared.logs import configure_logs
+from queuescope.shared.migrate import migrate
+from queuescope.shared.settings import Settings
+
+
+@click.command("migrate")
+@with_settings
+def migrate_command(settings: Settings) -> None:
+    """Bring the database's schema up to date."""
+    configure_logs("migrate", settings.log_level)
+    applied = asyncio.run(_migrate(settings.require_database_url()))
+    click.echo(f"Applied {', '.join(applied)}." if applied else "The schema is up to date.")
+
+
+async def _migrate(database_url: str) -> list[str]:
+    async with Database(database_url) as database:
+        return await migrate(database)

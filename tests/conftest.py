@@ -1,0 +1,147 @@
+"""Fixtures on real, throwaway servers. docs/development.md describes them."""
+
+import asyncio
+import os
+from contextlib import AsyncExitStack, ExitStack
+
+import pytest
+
+from queuescope.shared.database import Database
+from tests.support.process import clean_environment
+from tests.support.proxy import TcpProxy
+from tests.support.redis import RedisServer
+from tests.support.services import QUICK_SETTINGS, SERVICES, Service, Stack
+from tests.support.shared_servers import hosting_shared_servers, shared_databases, shared_rabbit
+from tests.support.workers import Worker, make_producer
+
+
+def pytest_configure(config):
+    for name in os.environ.keys() - clean_environment().keys():
+        del os.environ[name]
+    if not hasattr(config, "workerinput"):
+        hosting = ExitStack()
+        hosting.enter_context(hosting_shared_servers())
+        config.add_cleanup(hosting.close)
+
+
+@pytest.fixture(scope="session")
+def databases():
+    return shared_databases()
+
+
+@pytest.fixture
+def database_url(databases):
+    url = databases.create()
+    yield url
+    databases.drop(url)
+
+
+@pytest.fixture
+def empty_database_url(databases):
+    url = databases.create(migrated=False)
+    yield url
+    databases.drop(url)
+
+
+@pytest.fixture
+async def database(database_url):
+    async with Database(database_url) as database:
+        yield database
+
+
+@pytest.fixture
+def redis_server():
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    return redis_server.url
+
+
+@pytest.fixture(scope="session")
+def rabbit_server():
+    """Shared by all tests. For an outage, use a TcpProxy or a RabbitServer of your own."""
+    return shared_rabbit()
+
+
+@pytest.fixture
+def amqp_url(rabbit_server):
+    url = rabbit_server.create_vhost()
+    yield url
+    rabbit_server.delete_vhost(url)
+
+
+@pytest.fixture
+def management_url(rabbit_server):
+    return rabbit_server.management_url
+
+
+@pytest.fixture(params=["redis", "amqp"])
+def broker_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def tcp_proxy():
+    with ExitStack() as proxies:
+        yield lambda url: proxies.enter_context(TcpProxy(url))
+
+
+@pytest.fixture
+def producer():
+    with ExitStack() as apps:
+
+        def make(broker_url, **config):
+            app = apps.enter_context(make_producer(broker_url, **config))
+            # kombu keeps pools for the life of the process, by URL.
+            apps.callback(lambda: app.pool.force_close_all())
+            return app
+
+        yield make
+
+
+@pytest.fixture
+def start_process():
+    """`await start_process(RedisServer(tls=True))`. A failed test shows each process's log."""
+    with ExitStack() as processes:
+
+        async def start(process, wait=True):
+            processes.callback(process.close)
+            processes.callback(lambda: print(f"--- {process.command}\n{process.log[-10_000:]}"))
+            return await asyncio.to_thread(process.start, wait)
+
+        yield start
+
+
+@pytest.fixture
+def start_worker(start_process):
+    async def start(broker_url, wait=True, **options):
+        return await start_process(Worker(broker_url, **options), wait)
+
+    return start
+
+
+@pytest.fixture
+def start_service(database_url, start_process):
+    async def start(name, *args, wait=True, **settings):
+        settings = QUICK_SETTINGS | {"database_url": database_url} | settings
+        return await start_process(Service(name, *args, **settings), wait)
+
+    return start
+
+
+@pytest.fixture
+async def stack(database_url):
+    async with AsyncExitStack() as stacks:
+
+        async def start(broker_url, services=SERVICES, wait=True, **settings):
+            made = Stack(
+                **QUICK_SETTINGS | {"broker_url": broker_url, "database_url": database_url} | settings
+            )
+            stacks.push_async_callback(made.stop)
+            await made.start(*services, wait=wait)
+            return made
+
+        yield start
