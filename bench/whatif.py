@@ -1,0 +1,186 @@
+"""Checks what-if against real workers: `python -m bench.whatif [--seed N] [WORKLOAD ...]`.
+
+Each workload is recorded once. Every scenario is predicted from that recording, then run on real workers.
+"""
+
+import argparse
+import itertools
+import json
+import random
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+
+import celery
+import numpy as np
+
+from bench import whatif_workloads as workloads
+from queuescope.api.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
+from queuescope.api.whatif.predict import is_close, predict
+from queuescope.api.whatif.recording import Recording
+from queuescope.api.whatif.scenarios import Plan, default_plans
+from tests.support import workers as real
+from tests.support.rabbit import RabbitServer
+from tests.support.redis import RedisServer
+from tests.support.waiting import block_until
+
+QUEUE = "jobs"
+CASES = [
+    (workloads.steady, REDIS),
+    (workloads.steady, RABBITMQ),
+    (workloads.bursts, REDIS),
+    (workloads.bursts, RABBITMQ),
+    (workloads.ramp, REDIS),
+    (workloads.ramp, RABBITMQ),
+    (workloads.trickle, REDIS),
+]
+# Keeps the trials' bursts from landing on the CPU together.
+STAGGER_S = 0.23
+WARM_UP = "warm-up"
+
+
+class Trial:
+    """One plan on real workers, with a Redis database or a virtual host to itself."""
+
+    def __init__(self, url, plan, tasks):
+        self.url, self.tasks = url, tasks
+        sides = [plan.split.short, plan.split.long] if plan.split else []
+        self.workers_of = {side.queue: side.workers for side in sides} or {QUEUE: plan.workers}
+        self.queue_of = {name: side.queue for side in sides for name in side.tasks}
+        self.sent = 0
+
+    def start(self, stack):
+        self.producer = stack.enter_context(real.make_producer(self.url))
+        processes = []
+        for queue, workers in self.workers_of.items():
+            for worker in workers:
+                config = {
+                    "worker_prefetch_multiplier": worker.multiplier,
+                    "task_acks_late": worker.acks_late,
+                    "worker_disable_prefetch": worker.disable_prefetch,
+                    "imports": ["bench.whatif_task"],
+                }
+                process = real.Worker(self.url, queues=queue, concurrency=worker.concurrency, config=config)
+                stack.callback(process.close)
+                processes.append(process.start(wait=False))
+        for process in processes:
+            process.wait_ready()
+        self.path = processes[0].folder / "rows"
+        self.path.touch()
+        for queue, workers in self.workers_of.items():
+            for _ in range(sum(worker.concurrency for worker in workers)):
+                self.send(WARM_UP, 0.1, queue)
+
+    def send(self, name, seconds, queue=None):
+        arguments = (name, seconds, time.time(), str(self.path))
+        self.producer.send_task("bench.timed_sleep", arguments, queue=queue or self.queue_of.get(name, QUEUE))
+        self.sent += 1
+
+    def wait_finished(self):
+        block_until(lambda: self.path.read_text().count("\n") == self.sent, timeout=120, interval=0.2)
+        rows = map(json.loads, self.path.read_text().splitlines())
+        self.recording = Recording.from_rows(row for row in rows if row[0] != WARM_UP)
+
+    def wait_s(self, percentile):
+        return np.percentile(self.recording.wait_s, percentile)
+
+
+def run_side_by_side(trials):
+    with ExitStack() as stack:
+        for trial in trials:
+            trial.start(stack)
+        for trial in trials:
+            trial.wait_finished()
+        schedule = sorted(
+            (at + n * STAGGER_S, n, name, seconds)
+            for n, trial in enumerate(trials)
+            for at, name, seconds in trial.tasks
+        )
+        began = time.monotonic()
+        for at, n, name, seconds in schedule:
+            time.sleep(max(began + at - time.monotonic(), 0))
+            trials[n].send(name, seconds)
+        for trial in trials:
+            trial.wait_finished()
+
+
+def compare(cases, seed, new_url):
+    recorded = []
+    for workload, broker in cases:
+        workers, tasks = workload(random.Random(seed))
+        fleet = Fleet(broker, tuple(replace(worker, version=celery.__version__) for worker in workers))
+        recorded.append((workload.__name__, fleet, Trial(new_url(broker), Plan("", fleet.workers), tasks)))
+    run_side_by_side([trial for *_, trial in recorded])
+
+    rows = []
+    for name, fleet, source in recorded:
+        predictions = predict(QUEUE, source.recording, fleet).scenarios
+        for plan, prediction in zip(default_plans(QUEUE, source.recording, fleet), predictions, strict=True):
+            if not plan.reason:
+                rows.append(
+                    (name, fleet.broker, prediction, Trial(new_url(fleet.broker), plan, source.tasks))
+                )
+    run_side_by_side([trial for *_, trial in rows])
+
+    print(
+        "| Workload | Broker | Scenario | p50 predicted | p50 real | p95 predicted | p95 real | On target |"
+    )
+    print("|---|---|---|--:|--:|--:|--:|---|")
+    hits = 0
+    for name, broker, prediction, trial in rows:
+        close = is_close(prediction.wait.p95, trial.wait_s(95))
+        hits += close
+        waits = (prediction.wait.p50, trial.wait_s(50), prediction.wait.p95, trial.wait_s(95))
+        cells = (
+            name,
+            broker,
+            f"`{prediction.name}`",
+            *(f"{s:.2f}" for s in waits),
+            "yes" if close else "**no**",
+        )
+        print(f"| {' | '.join(cells)} |")
+    print(f"\n{hits} of {len(rows)} predicted p95 waits are within 20% or 0.25 s of the real one.\n")
+
+    print("| Workload | Broker | p95 when recorded | p95 when run again |\n|---|---|--:|--:|")
+    again = [trial for _, _, prediction, trial in rows if prediction.name == "current"]
+    for (name, fleet, first), second in zip(recorded, again, strict=True):
+        print(f"| {name} | {fleet.broker} | {first.wait_s(95):.2f} | {second.wait_s(95):.2f} |")
+
+
+def time_replays(runs=100_000):
+    print(f"\n| Broker | Workers | Seconds for {runs:,} runs, all default scenarios |\n|---|--:|--:|")
+    chance = np.random.default_rng(0)
+    is_long = chance.random(runs) < 0.05
+    runtime_s = np.where(is_long, 10, 0.1) * chance.lognormal(0, 0.3, runs)
+    for broker, count in itertools.product((REDIS, RABBITMQ), (4, 200)):
+        due_s = np.cumsum(chance.exponential(runtime_s.mean() / (count * 4 * 0.8), runs))
+        names = np.where(is_long, "report", "webhook").tolist()
+        rows = list(zip(names, due_s.tolist(), runtime_s.tolist(), [0.0] * runs, strict=True))
+        fleet = Fleet(broker, tuple(Worker(f"w{n}", 4, version=celery.__version__) for n in range(count)))
+        began = time.perf_counter()
+        predict(QUEUE, Recording.from_rows(rows), fleet)
+        print(f"| {broker} | {count} | {time.perf_counter() - began:.2f} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help="all by default")
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - {workload.__name__ for workload, _ in CASES}:
+        parser.error(f"No such workload: {', '.join(sorted(unknown))}")
+    cases = [case for case in CASES if not options.workloads or case[0].__name__ in options.workloads]
+    databases = itertools.count()
+    with RedisServer(config=["databases 64"]) as redis, RabbitServer() as rabbit:
+
+        def new_url(broker):
+            if broker == RABBITMQ:
+                return rabbit.create_vhost()
+            return f"{redis.url.rpartition('/')[0]}/{next(databases)}"
+
+        compare(cases, options.seed, new_url)
+    time_replays()
+
+
+if __name__ == "__main__":
+    main()
