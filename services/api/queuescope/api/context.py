@@ -1,0 +1,36 @@
+"""What a route is given: the service's resources, and who is calling."""
+
+from dataclasses import dataclass, field
+
+from queuescope.api.access.roles import Role
+from queuescope.shared.database import Database
+from queuescope.shared.errors import Forbidden, NotSignedIn
+from queuescope.shared.settings import Settings
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    database: Database
+
+    def link(self, path: str) -> str:
+        return self.settings.url_prefix + path
+
+
+@dataclass(frozen=True)
+class Call:
+    """An anonymous caller has no role, and a token's has no session."""
+
+    context: Context
+    username: str = ""
+    role: Role | None = None
+    session_hash: bytes | None = field(default=None, repr=False)
+
+    def may(self, role: Role) -> bool:
+        return self.role is not None and self.role.includes(role)
+
+    def require(self, role: Role) -> None:
+        if self.role is None:
+            raise NotSignedIn("Sign in, or send a token as `Authorization: Bearer <token>`.")
+        if not self.may(role):
+            raise Forbidden(f"This needs the {role} role, and {self.username} has the {self.role} role.")

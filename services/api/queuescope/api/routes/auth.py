@@ -1,0 +1,41 @@
+from aiohttp import web
+
+from queuescope.api.access import sessions
+from queuescope.api.access.roles import Role
+from queuescope.api.context import Call
+from queuescope.api.endpoints import Routes
+from queuescope.api.outputs import Output
+
+routes = Routes()
+
+
+class Caller(Output):
+    username: str
+    role: Role
+
+
+@routes.post("/api/auth/login", role=None, answers=Caller)
+async def sign_in(call: Call, request: web.Request, body: sessions.Credentials) -> web.Response:
+    """Sets the session cookie."""
+    response = web.Response(content_type="application/json")
+    signed_in = await sessions.sign_in(call.context, body, request, response)
+    response.text = (await whoami(signed_in)).model_dump_json()
+    return response
+
+
+@routes.post("/api/auth/logout", role=Role.VIEWER, answers=type(None))
+async def sign_out(call: Call, request: web.Request) -> web.Response:
+    response = web.Response(status=204)
+    await sessions.sign_out(call, request, response)
+    return response
+
+
+@routes.post("/api/auth/password", role=Role.VIEWER)
+async def change_own_password(call: Call, body: sessions.PasswordChange) -> None:
+    """Ends the caller's other sessions."""
+    await sessions.change_own_password(call, body)
+
+
+@routes.get("/api/whoami", role=Role.VIEWER)
+async def whoami(call: Call) -> Caller:
+    return Caller.model_validate(call, from_attributes=True)

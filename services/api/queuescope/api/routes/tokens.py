@@ -1,0 +1,27 @@
+from queuescope.api.access import tokens
+from queuescope.api.access.roles import Role
+from queuescope.api.access.tokens import CreatedToken, NewToken, Token
+from queuescope.api.context import Call
+from queuescope.api.endpoints import Routes
+from queuescope.api.outputs import Output
+
+routes = Routes()
+
+
+class TokenList(Output):
+    items: list[Token]
+
+
+@routes.get("/api/tokens", role=Role.ADMIN)
+async def list_tokens(call: Call) -> TokenList:
+    return TokenList(items=await tokens.list_tokens(call.context.database))
+
+
+@routes.post("/api/tokens", role=Role.ADMIN)
+async def create_token(call: Call, body: NewToken) -> CreatedToken:
+    return await tokens.create_token(call.context.database, call.username, body)
+
+
+@routes.delete("/api/tokens/{token_id}", role=Role.ADMIN)
+async def revoke_token(call: Call, token_id: int) -> None:
+    await tokens.revoke_token(call.context.database, call.username, token_id)

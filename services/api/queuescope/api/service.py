@@ -1,0 +1,44 @@
+"""The API service."""
+
+import asyncio
+
+import structlog
+
+from queuescope.api.access.accounts import ensure_first_admin
+from queuescope.api.app import create_app
+from queuescope.api.context import Context
+from queuescope.shared.database import Database
+from queuescope.shared.errors import DatabaseUnavailable
+from queuescope.shared.service import DEFAULT_PORTS, Trouble, listening, repeat, wait_for_schema
+from queuescope.shared.settings import Settings
+
+_log = structlog.get_logger()
+
+
+async def serve(settings: Settings) -> None:
+    port = settings.port or DEFAULT_PORTS["api"]
+    started = asyncio.Event()
+    async with Database(settings.require_database_url()) as database:
+        context = Context(settings, database)
+        async with listening(create_app(context, started), settings.host, port):
+            await _prepare_database(context)
+            started.set()
+            _log.info("api_ready", host=settings.host, port=port, url_prefix=settings.url_prefix)
+            # Logs an outage and its end once, where a line for each failed request would flood the log.
+            await repeat("database", 5, lambda: database.fetchval("SELECT 1"))
+
+
+async def _prepare_database(context: Context) -> None:
+    trouble = Trouble("database")
+    while True:
+        await wait_for_schema(context.database, trouble)
+        try:
+            admin = None if context.settings.admin_token else await ensure_first_admin(context.database)
+        except DatabaseUnavailable as error:
+            trouble.report(error)
+            await asyncio.sleep(1)
+            continue
+        if admin:
+            # Not through the log, which would mask it.
+            print(f"First sign-in, shown only once. Username: {admin[0]}  Password: {admin[1]}", flush=True)
+        return
