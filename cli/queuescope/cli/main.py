@@ -9,6 +9,8 @@ from queuescope.shared.errors import QueuescopeError
 
 # Imported on use, so that client commands start fast and a service loads only its own code.
 COMMANDS = {
+    "up": "queuescope.cli.up:up",
+    "demo": "queuescope.cli.demo.command:demo",
     "ingest": "queuescope.cli.services:ingest",
     "sampler": "queuescope.cli.services:sampler",
     "api": "queuescope.cli.services:api",

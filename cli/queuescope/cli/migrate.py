@@ -4,7 +4,7 @@ import asyncio
 
 import click
 
-from queuescope.cli.options import with_settings
+from queuescope.cli.upkeep import with_database
 from queuescope.shared.database import Database
 from queuescope.shared.logs import configure_logs
 from queuescope.shared.migrate import migrate
@@ -12,7 +12,7 @@ from queuescope.shared.settings import Settings
 
 
 @click.command("migrate")
-@with_settings
+@with_database
 def migrate_command(settings: Settings) -> None:
     """Bring the database's schema up to date."""
     configure_logs("migrate", settings.log_level)

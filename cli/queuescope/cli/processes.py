@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 STOP_SECONDS = 20
+POLL_SECONDS = 0.05
 
 
 class _Tether:
@@ -78,3 +79,18 @@ def temporary_folder(purpose: str) -> Iterator[Path]:
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         tether.release()
+
+
+def exit_on_signals() -> None:
+    """Turns Ctrl-C, SIGTERM and a closed terminal into one SystemExit, so that cleanup runs undisturbed."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        numbers.append(signal.SIGHUP)
+
+    def leave(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        raise SystemExit(0)
+
+    for number in numbers:
+        signal.signal(number, leave)

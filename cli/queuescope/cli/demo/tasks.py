@@ -1,0 +1,52 @@
+"""A small shop's Celery app. Its tasks only sleep, so that the demo needs little CPU."""
+
+import random
+import time
+from typing import Any
+
+from celery import Celery
+
+app = Celery("shop")
+app.conf.update(
+    task_send_sent_event=True,
+    worker_send_task_events=True,
+    broker_connection_retry_on_startup=True,
+    # Keeps the orphaned message in place until somebody restores it.
+    broker_transport_options={"visibility_timeout": 12 * 3600},
+    task_routes={
+        "shop.build_report": {"queue": "reports"},
+        "shop.deliver_webhook": {"queue": "reports"},
+        "shop.send_receipt": {"queue": "emails"},
+        "shop.sync_contact": {"queue": "emails"},
+        "shop.transcode_video": {"queue": "video"},
+    },
+)
+
+
+def _define(
+    name: str, seconds: float, error: Exception | None = None, odds: float = 0, **options: Any
+) -> Any:
+    def work(**_arguments: object) -> str:
+        time.sleep(seconds * random.uniform(0.9, 1.1))
+        if error and random.random() < odds:
+            raise type(error)(*error.args)
+        return "done"
+
+    return app.task(work, name=f"shop.{name}", **options)
+
+
+build_report = _define("build_report", 100)
+deliver_webhook = _define("deliver_webhook", 0.2)
+send_receipt = _define("send_receipt", 0.2)
+sync_contact = _define("sync_contact", 0.7)
+transcode_video = _define("transcode_video", 45, acks_late=True)
+send_reminder = _define("send_reminder", 0.1)
+charge_card = _define("charge_card", 0.5, ValueError("The card was declined."), odds=0.15)
+sync_stock = _define(
+    "sync_stock",
+    0.3,
+    ConnectionError("The warehouse did not answer."),
+    odds=0.5,
+    autoretry_for=[ConnectionError],
+    default_retry_delay=5,
+)

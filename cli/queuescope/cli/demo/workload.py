@@ -1,0 +1,120 @@
+"""Runs the demo's workers, and sends them work that goes wrong in familiar ways."""
+
+import itertools
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+from redis import Redis
+
+from queuescope.cli.demo import tasks
+from queuescope.cli.processes import Child, exit_on_signals
+
+_STARVATION_CYCLE_SECONDS = 120
+_FLOOD_AT_START = 1_500
+_DEEPEST_QUEUE = 20_000
+
+# A story yields to let one second pass.
+Story = Iterator[None]
+
+
+def _seconds(count: int) -> Story:
+    return itertools.repeat(None, count)
+
+
+def _until(condition: Callable[[], object]) -> Story:
+    while not condition():
+        yield
+
+
+class Shop:
+    def __init__(self, broker: Redis, cleanup: ExitStack) -> None:
+        self._broker = broker
+        self._workers: dict[str, Child] = {}
+        self._numbers = itertools.count(1000)
+        cleanup.callback(self._close)
+
+    def starve(self) -> Story:
+        """The second worker is away for a deploy whenever the reports arrive."""
+        self._start_worker("reports-1", "reports", "--concurrency=2", "--prefetch-multiplier=16")
+        while True:
+            for _ in range(2):
+                tasks.build_report.delay(account_id=next(self._numbers))
+            for _ in range(12):
+                self._send_webhook()
+            yield from _until(lambda: not self._broker.exists("reports"))
+            spare = self._start_worker("reports-2", "reports", "--concurrency=2")
+            for second in range(_STARVATION_CYCLE_SECONDS):
+                if second % 3 == 0:
+                    self._send_webhook()
+                yield
+            spare.stop()
+
+    def flood(self) -> Story:
+        self._start_worker("mail-1", "emails", "--concurrency=2", "--pool=threads")
+        for count in itertools.chain([_FLOOD_AT_START], itertools.repeat(5)):
+            for index in range(count if self._has_room("emails") else 0):
+                if index % 20 == 0:
+                    order_id = next(self._numbers)
+                    tasks.send_receipt.delay(order_id=order_id, to=f"customer{order_id}@example.com")
+                tasks.sync_contact.delay(contact_id=42)
+            yield
+
+    def orphan(self) -> Story:
+        doomed = self._start_worker("video-1", "video", "--concurrency=1")
+        tasks.transcode_video.delay(video="launch.mov")
+        yield from _until(lambda: not self._broker.exists("video"))
+        # Long enough for the sampler to have met the worker.
+        yield from _seconds(10)
+        doomed.kill()
+        self._start_worker("video-2", "video", "--concurrency=1", "--pool=threads")
+
+    def trade(self) -> Story:
+        self._start_worker("shop-1", "celery", "--concurrency=4", "--pool=threads")
+        for second in itertools.count():
+            if self._has_room("celery"):
+                tasks.charge_card.delay(order_id=next(self._numbers), api_key="demo-key")
+                if second % 4 == 0:
+                    tasks.sync_stock.delay(sku=f"SKU-{next(self._numbers)}")
+                if second % 30 == 0:
+                    tasks.send_reminder.apply_async(kwargs={"cart_id": next(self._numbers)}, countdown=150)
+            yield
+
+    def _send_webhook(self) -> None:
+        tasks.deliver_webhook.delay(url="https://example.com/hooks/orders", order_id=next(self._numbers))
+
+    def _has_room(self, queue: str) -> bool:
+        return self._broker.llen(queue) < _DEEPEST_QUEUE
+
+    def _start_worker(self, name: str, queue: str, *options: str) -> Child:
+        celery = [sys.executable, "-P", "-m", "celery", "--quiet", "--app", tasks.__name__, "worker"]
+        quiet = ["--without-mingle", "--without-gossip", "--loglevel=CRITICAL"]
+        self._workers[name] = Child(
+            [*celery, *quiet, f"--hostname={name}@demo", f"--queues={queue}", *options],
+            env=os.environ | {"C_FORCE_ROOT": "1", "PYTHONWARNINGS": "ignore"},
+            stdout=subprocess.DEVNULL,
+        )
+        return self._workers[name]
+
+    def _close(self) -> None:
+        for worker in self._workers.values():
+            worker.kill()
+
+
+def main(socket_path: str) -> None:
+    exit_on_signals()
+    broker = Redis(unix_socket_path=socket_path)
+    # Redis keeps no events, so nothing is sent before ingest listens.
+    while not broker.pubsub_numpat() and not broker.pubsub_channels():
+        time.sleep(0.2)
+    with ExitStack() as cleanup:
+        shop = Shop(broker, cleanup)
+        for _ in itertools.zip_longest(shop.starve(), shop.orphan(), shop.trade(), shop.flood()):
+            time.sleep(1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
