@@ -13,6 +13,7 @@ from queuescope.cli.options import with_settings
 from queuescope.cli.private_postgres import private_postgres
 from queuescope.cli.processes import exit_on_signals
 from queuescope.cli.supervisor import Restartable, keep_running, running_services
+from queuescope.shared.brokers import open_broker
 from queuescope.shared.database import Database
 from queuescope.shared.logs import configure_logs
 from queuescope.shared.migrate import migrate
@@ -24,7 +25,6 @@ from queuescope.shared.settings import Settings
 @with_settings
 def up(settings: Settings) -> None:
     """Run all three services and, without a database URL, a private PostgreSQL."""
-    settings.require_broker_url()
     exit_on_signals()
     with running_everything(settings, make_admin=not settings.admin_token) as parts:
         keep_running(parts)
@@ -34,8 +34,7 @@ def up(settings: Settings) -> None:
 def running_everything(settings: Settings, make_admin: bool) -> Iterator[list[Restartable]]:
     configure_logs("up", settings.log_level)
     port = settings.port or DEFAULT_PORTS["api"]
-    # Otherwise whoever has the port would pass for our API.
-    asyncio.run(_try_port(settings.host, port))
+    asyncio.run(_check_addresses(settings, port))
     with ExitStack() as cleanup:
         parts: list[Restartable] = []
         database_url = settings.database_url
@@ -56,8 +55,9 @@ def running_everything(settings: Settings, make_admin: bool) -> Iterator[list[Re
         yield parts
 
 
-async def _try_port(host: str, port: int) -> None:
-    async with listening(web.Application(), host, port):
+async def _check_addresses(settings: Settings, port: int) -> None:
+    """Refuses before anything is created. Later, whoever has the port would pass for our API."""
+    async with open_broker(settings), listening(web.Application(), settings.host, port):
         pass
 
 
