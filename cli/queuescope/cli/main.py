@@ -15,6 +15,8 @@ COMMANDS = {
     "sampler": "queuescope.cli.services:sampler",
     "api": "queuescope.cli.services:api",
     "migrate": "queuescope.cli.migrate:migrate_command",
+    "user": "queuescope.cli.accounts:user",
+    "token": "queuescope.cli.accounts:token",
 }
 
 

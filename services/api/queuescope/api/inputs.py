@@ -18,7 +18,7 @@ from queuescope.shared.masking import cut, storable
 LARGEST_NUMBER = 2**31 - 1
 
 _DATE_ADVICE = "Write it year first, as 2024-02-01 or 2024-02-01T15:04:05Z"
-_LOST_PLUS = re.compile(r"(\d:\d\d:\d\d(?:[.,]\d+)?|[T ]\d\d:\d\d) (\d\d(?::?\d\d)?)$", re.IGNORECASE)
+_LOST_PLUS = re.compile(r"(\d{4}.*[T ]\d\d?:[\d:.,]+(?: UTC| GMT)?) (\d\d?(?::?\d\d)?)$", re.IGNORECASE)
 _NAMED_OFFSET = re.compile(r"\b(?:UTC|GMT)(?=[+-]\d)", re.IGNORECASE)
 
 
@@ -101,6 +101,8 @@ def _parse_end(value: Any) -> datetime:
 
 
 def _read_date(text: str) -> datetime:
+    if len(text) > 100:
+        raise ValueError(f"it is too long for a date. {_DATE_ADVICE}")
     # An unencoded "+" in a query arrives as a space, and dateutil reads UTC+2 the POSIX way, as -02:00.
     text = _NAMED_OFFSET.sub("", _LOST_PLUS.sub(r"\1+\2", text))
     # `fromisoformat` takes any separator, so it would read a date into a long number.
@@ -111,7 +113,7 @@ def _read_date(text: str) -> datetime:
     try:
         # The two readings differ if the text leaves the order, or a part of the date, to a guess.
         readings = {
-            dateutil.parser.parse(text[:100], default=default, dayfirst=day_first, tzinfos=_zone_seconds)
+            dateutil.parser.parse(text, default=default, dayfirst=day_first, tzinfos=_zone_seconds)
             for default, day_first in (
                 (datetime(2000, 1, 1, tzinfo=UTC), False),
                 (datetime(2004, 3, 2, tzinfo=UTC), not year_first),
@@ -119,7 +121,7 @@ def _read_date(text: str) -> datetime:
         }
     except ValueError:
         readings = set()
-    if not readings or len(text) > 100 or not re.search(r"\d{4}", text):
+    if not readings or not re.search(r"\d{4}", text):
         raise ValueError(f"it is not a date with a four-digit year and a clear time zone. {_DATE_ADVICE}")
     if len(readings) > 1:
         raise ValueError(f"{text} could mean more than one date. {_DATE_ADVICE}")
