@@ -34,8 +34,8 @@ def build_document(endpoints: Sequence[Endpoint], url_prefix: str) -> _Json:
     documented = [each for each in endpoints if each.path.startswith(("/api/", "/metrics"))]
     types: list[tuple[Any, JsonSchemaMode, TypeAdapter[Any]]] = [(Error, "serialization", TypeAdapter(Error))]
     for endpoint in documented:
-        for model in filter(None, (endpoint.path_model, endpoint.query_model, endpoint.body_model)):
-            types.append((model, "validation", TypeAdapter(model)))
+        inputs = (endpoint.path_model, endpoint.query_model, endpoint.body_model)
+        types += [(model, "validation", TypeAdapter(model)) for model in inputs if model]
         if endpoint.answer:
             types.append((endpoint, "serialization", endpoint.answer))
     by_mode, definitions = TypeAdapter.json_schemas(types, ref_template="#/components/schemas/{model}")
