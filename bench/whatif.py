@@ -122,23 +122,18 @@ def compare(cases, seed, new_url):
                 )
     run_side_by_side([trial for *_, trial in rows])
 
-    print(
-        "| Workload | Broker | Scenario | p50 predicted | p50 real | p95 predicted | p95 real | On target |"
-    )
-    print("|---|---|---|--:|--:|--:|--:|---|")
+    columns = "p50 predicted | p50 real | p95 predicted | p95 range | p95 real | On target"
+    print(f"| Workload | Broker | Scenario | {columns} |\n|---|---|---|--:|--:|--:|--:|--:|---|")
     hits = 0
     for name, broker, prediction, trial in rows:
-        close = is_close(prediction.wait.p95, trial.wait_s(95))
+        wait, (lowest, highest) = prediction.wait, prediction.p95_range
+        close = is_close(wait.p95, trial.wait_s(95))
         hits += close
-        waits = (prediction.wait.p50, trial.wait_s(50), prediction.wait.p95, trial.wait_s(95))
-        cells = (
-            name,
-            broker,
-            f"`{prediction.name}`",
-            *(f"{s:.2f}" for s in waits),
-            "yes" if close else "**no**",
+        print(
+            f"| {name} | {broker} | `{prediction.name}` | {wait.p50:.2f} | {trial.wait_s(50):.2f} "
+            f"| {wait.p95:.2f} | {lowest:.2f}–{highest:.2f} | {trial.wait_s(95):.2f} "
+            f"| {'yes' if close else '**no**'} |"
         )
-        print(f"| {' | '.join(cells)} |")
     print(f"\n{hits} of {len(rows)} predicted p95 waits are within 20% or 0.25 s of the real one.\n")
 
     print("| Workload | Broker | p95 when recorded | p95 when run again |\n|---|---|--:|--:|")

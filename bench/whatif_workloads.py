@@ -3,6 +3,8 @@
 from queuescope.api.whatif.fleet import Worker
 
 LENGTH_S = 40
+# At full length, the backlog of the worker with no prefetch limit takes over a minute to drain.
+RAMP_TIME_SCALE = 0.4
 
 
 def poisson(random, per_second):
@@ -38,7 +40,8 @@ def ramp(random):
             name, median_s = random.choices([("mail", 0.05), ("sync", 0.25), ("export", 2.5)], (60, 30, 10))[
                 0
             ]
-            tasks.append((at, name, min(median_s * random.lognormvariate(0, 0.7), 8)))
+            runtime_s = min(median_s * random.lognormvariate(0, 0.7), 8)
+            tasks.append((at * RAMP_TIME_SCALE, name, runtime_s * RAMP_TIME_SCALE))
     return [Worker("small", 1, multiplier=0), Worker("large", 3, multiplier=2, acks_late=True)], tasks
 
 

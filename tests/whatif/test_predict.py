@@ -172,3 +172,14 @@ def test_limits_are_refused_with_their_cause():
         outcomes(mixed_rows(), fleet(), *(Scenario(name=str(n)) for n in range(11)))
     with pytest.raises(InvalidInput, match="shorter period"):
         Recording.from_rows([("job", 0, 1, 0)] * (MAX_RUNS + 1))
+
+
+def test_an_outcome_that_hangs_on_whose_turn_it_is_shows_as_a_range():
+    workers = Fleet(RABBITMQ, (Worker("small", 1, multiplier=0), Worker("large", 8, multiplier=0)))
+    summaries = set()
+    for recorded_s in (0, 95):
+        rows = [("report", 0, 100, recorded_s)] + [("hook", 1 + n / 10, 0.01, recorded_s) for n in range(99)]
+        result = predict("q", Recording.from_rows(rows), workers)
+        assert result.scenarios[0].p95_range == pytest.approx((0, 98), abs=1)
+        summaries.add("only some replays" in result.match.summary)
+    assert summaries == {True, False}

@@ -43,6 +43,7 @@ class Prediction:
 
     name: str
     wait: Wait | None = None
+    p95_range: tuple[float, float] | None = None  # over the replays; None if there was only one
     reason: str | None = None
     tasks: tuple[TaskWait, ...] = ()  # the busiest first
     workers: int | None = None
@@ -138,9 +139,11 @@ def _percentiles(waits_s: Seconds) -> Wait:
 
 
 def _prediction(planned: Plan, waits_s: Seconds, runs_of: dict[str, NDArray[np.intp]]) -> Prediction:
+    p95s = np.percentile(waits_s, 95, axis=1).tolist()
     return Prediction(
         planned.name,
         _percentiles(waits_s),
+        p95_range=(min(p95s), max(p95s)) if len(p95s) > 1 else None,
         tasks=tuple(
             TaskWait(name, len(runs), _percentiles(waits_s[:, runs])) for name, runs in runs_of.items()
         ),
@@ -157,11 +160,18 @@ def _match(recording: Recording, waits_s: Seconds) -> Match:
     known = ~np.isnan(recording.wait_s)
     if known.sum() < MIN_RUNS:
         return Match(f"The model is unchecked: fewer than {MIN_RUNS} runs have a recorded wait.")
-    recorded, modelled = _percentiles(recording.wait_s[np.newaxis, known]), _percentiles(waits_s[:, known])
+    recorded = _percentiles(recording.wait_s[np.newaxis, known])
+    modelled = _percentiles(waits_s[:, known])
     close = is_close(modelled.p95, recorded.p95)
     figures = f"its p95 wait is {modelled.p95:.2f} s against {recorded.p95:.2f} s"
     if close:
         return Match(f"The model matches what was recorded: {figures}.", close, recorded, modelled)
+    if any(is_close(p95, recorded.p95) for p95 in np.percentile(waits_s[:, known], 95, axis=1).tolist()):
+        summary = (
+            f"The model matches what was recorded in only some replays: {figures}. Chance plays a large part "
+            "in so few runs, so go by the ranges or choose a longer period."
+        )
+        return Match(summary, close, recorded, modelled)
     summary = (
         f"The model does not match what was recorded: {figures}. Treat the predictions as rough. The workers "
         "may have changed in this period, serve other queues too, or have other settings than assumed."
