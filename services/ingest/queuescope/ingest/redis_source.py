@@ -1,0 +1,208 @@
+"""Events from Redis.
+
+Pub/sub keeps nothing and sends everything to every subscriber. So every replica listens, the holder of a
+lease relays folded batches into a stream, and all replicas store them as one consumer group.
+"""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+
+import structlog
+import zstandard
+
+from queuescope.ingest.batch import Batch, Folder
+from queuescope.ingest.redis_stream import LEASE_SECONDS, Entry, EventStream
+from queuescope.ingest.redis_subscription import Segment, Subscription
+from queuescope.ingest.source import BATCH_SECONDS, RECONNECT_SECONDS, EventSource
+from queuescope.ingest.writer import Writer
+from queuescope.shared.brokers.redis import RedisBroker
+from queuescope.shared.errors import BrokerUnavailable
+from queuescope.shared.messages import UNREADABLE, decode_envelope_body, load_json
+from queuescope.shared.service import DRAIN_SECONDS, Trouble, in_background, repeat
+
+# A standby keeps this much, to replay what the lease's holder took to its grave.
+_TAIL_SECONDS = 3 * LEASE_SECONDS
+_TAIL_BYTES = 64 * 1024 * 1024
+# Packed batches that the stream refused.
+_SPILL_BYTES = 32 * 1024 * 1024
+_IDLE_BATCH_SECONDS = 2
+
+_log = structlog.get_logger()
+
+
+class RedisSource(EventSource):
+    def __init__(self, folder: Folder, writer: Writer, broker: RedisBroker, stream: EventStream) -> None:
+        super().__init__(folder, writer)
+        self.role = "standby"
+        self._subscription = Subscription(broker, self._receive)
+        self._stream = stream
+        self._stream_trouble = Trouble("event_stream")
+        self._tail: deque[Segment] = deque()
+        self._tail_bytes = 0
+        self._arrived = asyncio.Event()
+        self._unsent = Batch()
+        self._renew_at = self._stream_retry_at = self._idle_batch_at = 0.0
+        self._spill: deque[tuple[float, int, bytes]] = deque()
+        self._spill_bytes = 0
+        self._stopping = False
+
+    async def run(self) -> None:
+        upkeep = repeat("measure_stream", 1, self._measure), repeat("tidy_stream", 30, self._stream.tidy)
+        working = self._relay(), self._store_stream(), self._store_spill()
+        async with in_background(*upkeep), in_background(*working) as workers:
+            try:
+                await self._listen()
+            finally:
+                self._stopping = True
+                self._arrived.set()
+                await asyncio.wait(workers, timeout=DRAIN_SECONDS / 2)
+
+    async def _listen(self) -> None:
+        while True:
+            try:
+                await self._subscription.listen()
+            except Exception as error:
+                self.lost_connection(error)
+            await asyncio.sleep(RECONNECT_SECONDS)
+
+    def _receive(self, segment: Segment) -> None:
+        self.subscribed = True
+        if segment.until > segment.since:
+            self.trouble.clear()
+        self._tail.append(segment)
+        self._tail_bytes += segment.size_bytes
+        oldest = segment.until - _TAIL_SECONDS if self.role == "standby" else 0
+        while len(self._tail) > 1 and (self._tail_bytes > _TAIL_BYTES or self._tail[0].until < oldest):
+            dropped = self._take_segment()
+            if self.role != "standby":
+                self.note_gap("Events arrived faster than ingest could read them.", dropped.until)
+        self._arrived.set()
+
+    def _take_segment(self) -> Segment:
+        segment = self._tail.popleft()
+        self._tail_bytes -= segment.size_bytes
+        return segment
+
+    async def _relay(self) -> None:
+        while True:
+            await self._arrived.wait()
+            self._arrived.clear()
+            last_round = self._stopping
+            await self._update_role()
+            while self._tail and self.role != "standby":
+                await self._send(self._fold(self._take_segment()), now=last_round)
+                await self._update_role()
+            if last_round:
+                with suppress(BrokerUnavailable):
+                    await self._stream.hold_lease(0)
+                self.role = "stopped"
+                return
+
+    async def _update_role(self) -> None:
+        """Runs only when segments arrive, so a replica that has gone deaf lets its lease lapse."""
+        if time.monotonic() < self._renew_at:
+            return
+        try:
+            role = "relay" if await self._stream.hold_lease() else "standby"
+            self._renew_at = time.monotonic() + LEASE_SECONDS / 4
+        except BrokerUnavailable as error:
+            # Without a lease nobody knows who relays, so everybody stores; that is merely wasteful.
+            role = "direct"
+            self._stream_failed(error)
+            self._renew_at = self._stream_retry_at
+        if role != self.role:
+            _log.info("role_changed", role=role)
+        self.role = role
+
+    def _stream_failed(self, error: BrokerUnavailable) -> None:
+        self._stream_trouble.report(error)
+        self._stream_retry_at = time.monotonic() + 3
+
+    def _fold(self, segment: Segment) -> Batch:
+        folder = self.folder
+        for raw in segment.messages:
+            try:
+                folder.add(decode_envelope_body(load_json(raw)))
+            except UNREADABLE:
+                folder.count_malformed()
+        batch = folder.take()
+        batch.covers.append((segment.since, segment.until))
+        return batch
+
+    async def _send(self, batch: Batch, *, now: bool) -> None:
+        batch.merge(self._unsent)
+        if (
+            not (batch.runs or batch.workers or batch.malformed or now)
+            and time.monotonic() < self._idle_batch_at
+        ):
+            self._unsent = batch
+            return
+        self._unsent, self._idle_batch_at = Batch(), time.monotonic() + _IDLE_BATCH_SECONDS
+        packed = batch.pack()
+        if time.monotonic() >= self._stream_retry_at:
+            try:
+                if await self._stream.append(packed, batch.events):
+                    self._stream_trouble.clear()
+                    return
+            except BrokerUnavailable as error:
+                self._stream_failed(error)
+        self._spill.append((time.time(), batch.events, packed))
+        self._spill_bytes += len(packed)
+        while self._spill_bytes > _SPILL_BYTES:
+            dropped_at, _, dropped = self._spill.popleft()
+            self._spill_bytes -= len(dropped)
+            self.note_gap("The event buffer overflowed while the database was away or too slow.", dropped_at)
+        await asyncio.sleep(0)
+
+    async def _store_spill(self) -> None:
+        while self._spill or self.role != "stopped":
+            if self._spill:
+                packed = self._spill.popleft()[2]
+                self._spill_bytes -= len(packed)
+                await self.writer.write(Batch.unpack(packed))
+            else:
+                await asyncio.sleep(BATCH_SECONDS)
+
+    async def _store_stream(self) -> None:
+        claim_at = 0.0
+        while True:
+            last_round = self.role == "stopped"
+            entries = None
+            try:
+                claim = time.monotonic() >= claim_at
+                if entries := await self._stream.read(claim=claim):
+                    await self.writer.write(_merged(entries))
+                    await self._stream.remove(entries)
+                if claim:
+                    claim_at = time.monotonic() + 1
+            except BrokerUnavailable as error:
+                self._stream_trouble.report(error)
+            if last_round and not entries:
+                return
+            if entries is None:
+                await asyncio.sleep(BATCH_SECONDS)
+
+    async def _measure(self) -> None:
+        try:
+            events, lag_seconds = await self._stream.measure()
+        except BrokerUnavailable:
+            self.buffered_events = self.lag_seconds = None
+        else:
+            self.buffered_events = events + sum(spilled[1] for spilled in self._spill)
+            self.lag_seconds = max(lag_seconds, time.time() - self._spill[0][0] if self._spill else 0)
+
+
+def _merged(entries: list[Entry]) -> Batch:
+    whole = None
+    for entry in entries:
+        try:
+            batch = Batch.unpack(entry.packed)
+        except (*UNREADABLE, zstandard.ZstdError):
+            batch = Batch(malformed=entry.events)
+        if whole is None:
+            whole = batch
+        else:
+            whole.merge(batch)
+    return whole or Batch()
