@@ -1,0 +1,33 @@
+"""One look at the workers and the broker, which the sampler's other jobs reason from."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from queuescope.shared.brokers.base import Depth
+from queuescope.shared.brokers.redis_unacked import Unacked
+from queuescope.shared.routing import Routes
+from queuescope.shared.worker_polls import Poll
+from queuescope.shared.workers import Worker
+
+
+@dataclass(frozen=True)
+class Observation:
+    began_at: datetime
+    # Since when every poll has reached the broker.
+    polling_since: datetime
+    poll: Poll
+    # Every worker seen lately, each with its last report, whether or not it answered this poll.
+    workers: list[Worker]
+    depths: dict[str, Depth]
+    # None on RabbitMQ, which does not show them.
+    unacked: list[Unacked] | None
+    routes: Routes
+
+    @cached_property
+    def silent(self) -> list[Worker]:
+        return [worker for worker in self.workers if worker.name not in self.poll.reports]
+
+    def silent_seconds(self, worker: Worker) -> float:
+        """How long the worker has been silent while it was being asked."""
+        return min(worker.silent_seconds, (self.began_at - self.polling_since).total_seconds())

@@ -1,0 +1,63 @@
+"""Since when each queue's oldest ready message has waited. Messages carry no send time, so runs supply it."""
+
+import asyncio
+from datetime import datetime
+from itertools import islice
+
+from queuescope.shared.brokers.base import Broker, Depth
+from queuescope.shared.brokers.redis import RedisBroker
+from queuescope.shared.database import Database
+from queuescope.shared.queue_snapshots import Oldest
+from queuescope.shared.resources import load_queries
+from queuescope.shared.snapshots import now
+
+_PARALLEL_READS = 4
+_queries = load_queries(__file__, "oldest")
+
+
+async def find_oldest(
+    database: Database, broker: Broker, depths: dict[str, Depth], before: dict[str, Oldest]
+) -> dict[str, Oldest]:
+    waiting = {queue: depth for queue, depth in depths.items() if depth.ready}
+    if not waiting:
+        return {}
+    if isinstance(broker, RedisBroker):
+        return await _from_fronts(database, broker, list(waiting), before)
+    # The messages cannot be looked at, so take them to be the newest runs that no worker has received.
+    rows = await database.fetch(
+        _queries["of_newest_queued"], list(waiting), [d.ready for d in waiting.values()]
+    )
+    oldest = {row["queue"]: Oldest(since=row["since"], is_lower_bound=row["partial"]) for row in rows}
+    for queue, depth in waiting.items():
+        if queue not in oldest and depth.consumers == 0:
+            oldest[queue] = Oldest(
+                since=before[queue].since if queue in before else now(), is_lower_bound=True
+            )
+    return oldest
+
+
+async def _from_fronts(
+    database: Database, broker: RedisBroker, queues: list[str], before: dict[str, Oldest]
+) -> dict[str, Oldest]:
+    owners = {each.key: queue for queue in queues for each in broker.lists(queue)}
+    keys = iter([key for key, length in (await broker.lengths(owners)).items() if length > 0])
+    fronts: list[tuple[str, str | None]] = []
+    while chunk := list(islice(keys, _PARALLEL_READS)):
+        found = await asyncio.gather(*(broker.front(key, 1) for key in chunk))
+        for key, headers in zip(chunk, found, strict=True):
+            fronts += [(owners[key], header.task_id if header else None) for header in headers]
+    rows = await database.fetch(_queries["send_times"], [task_id for _, task_id in fronts])
+    sent: dict[str | None, datetime] = {row["task_id"]: row["sent_at"] for row in rows}
+    oldest: dict[str, Oldest] = {}
+    partial = set()
+    for queue, task_id in fronts:
+        earlier = before.get(queue)
+        first_seen = earlier.since if earlier and earlier.task_id == task_id else now()
+        since = sent.get(task_id, first_seen)
+        if task_id not in sent:
+            partial.add(queue)
+        if queue not in oldest or since < oldest[queue].since:
+            oldest[queue] = Oldest(since=since, is_lower_bound=False, task_id=task_id)
+    for queue in partial:
+        oldest[queue].is_lower_bound = True
+    return oldest

@@ -1,0 +1,49 @@
+-- Each deletes at most $2 rows that are more than $1 seconds old.
+
+-- name: runs
+-- A task with a distant ETA can outlive the retention before it has even started.
+DELETE FROM runs WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM runs
+    WHERE first_seen_at < now() - make_interval(secs => $1)
+      AND greatest(last_event_at, CASE WHEN finished_at IS NULL THEN eta END) < now() - make_interval(secs => $1)
+    ORDER BY first_seen_at LIMIT $2
+    FOR UPDATE SKIP LOCKED
+));
+
+-- name: queue_samples
+DELETE FROM queue_samples WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM queue_samples WHERE sampled_at < now() - make_interval(secs => $1) LIMIT $2
+));
+
+-- name: broker_samples
+DELETE FROM broker_samples WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM broker_samples WHERE sampled_at < now() - make_interval(secs => $1) LIMIT $2
+));
+
+-- name: rollups
+DELETE FROM rollups WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM rollups WHERE ends_at < now() - make_interval(secs => $1) LIMIT $2
+));
+
+-- name: gap_notes
+DELETE FROM gap_notes WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM gap_notes WHERE noted_at < now() - make_interval(secs => $1) LIMIT $2
+));
+
+-- name: queue_sightings
+DELETE FROM queue_sightings WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM queue_sightings WHERE seen_at < now() - make_interval(secs => $1) LIMIT $2
+));
+
+-- name: workers
+DELETE FROM workers WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM workers WHERE greatest(heard_at, replied_at) < now() - make_interval(secs => $1) LIMIT $2
+));
+
+-- name: ingest_replicas
+DELETE FROM ingest_replicas WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM ingest_replicas WHERE seen_at < now() - make_interval(secs => $1) LIMIT $2
+));
+
+-- name: coverage
+UPDATE installation SET covered = covered * tstzmultirange(tstzrange(now() - make_interval(secs => $1), NULL));

@@ -1,0 +1,51 @@
+"""The sampler service: all periodic work."""
+
+from collections.abc import Coroutine, Iterator
+from functools import partial
+from typing import Any
+
+from queuescope.sampler.flows import refresh_flows
+from queuescope.sampler.leadership import lead
+from queuescope.sampler.lost_runs import LostRunFinder
+from queuescope.sampler.retention import prune
+from queuescope.sampler.rollups import merge_old_rollups
+from queuescope.sampler.samples import Sampling
+from queuescope.sampler.watcher import Watcher
+from queuescope.shared.brokers import open_broker
+from queuescope.shared.brokers.base import Broker
+from queuescope.shared.database import Database
+from queuescope.shared.queues import QueueReader
+from queuescope.shared.service import Trouble, database_problem, repeat, serving_probes, wait_for_schema
+from queuescope.shared.settings import Settings
+
+
+async def serve(settings: Settings) -> None:
+    migrated = False
+
+    async def readiness() -> str | None:
+        return await database_problem(database) if migrated else "Waiting for the database."
+
+    async with (
+        open_broker(settings) as broker,
+        Database(settings.require_database_url()) as database,
+        serving_probes(readiness, settings.host, settings.port),
+    ):
+        await wait_for_schema(database, Trouble("migrate"))
+        migrated = True
+        await lead(database, partial(_jobs, settings, database, broker))
+
+
+def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Coroutine[Any, Any, None]]:
+    poll_seconds = settings.worker_poll_interval_seconds
+    queues = QueueReader(settings, database, broker)
+    watcher = Watcher(settings, database, broker, queues)
+    if broker.reaches_workers:
+        yield repeat("poll_workers", min(poll_seconds / 2, 0.5), watcher.poll_when_due)
+        finder = LostRunFinder(settings, database, broker, watcher)
+        yield repeat("find_lost_runs", settings.worker_silence_seconds / 4, finder.sweep)
+    if interval := settings.queue_sample_interval_seconds:
+        sampling = Sampling(database, broker, queues, interval)
+        yield repeat("sample_depths", min(interval / 5, 1), sampling.sample_when_due)
+    yield repeat("refresh_flows", min(poll_seconds, 4), partial(refresh_flows, database))
+    yield repeat("merge_rollups", 60, partial(merge_old_rollups, database))
+    yield repeat("prune", 600, partial(prune, settings, database))
