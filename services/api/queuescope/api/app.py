@@ -14,14 +14,24 @@ from queuescope.api.failures import MAX_BODY_BYTES, Failure, describe_failure
 from queuescope.api.routes import (
     audit,
     auth,
+    broker,
+    insights,
+    queues,
     reference,
+    tasks,
     tokens,
     users,
+    workers,
 )
 from queuescope.shared.errors import Unavailable
 from queuescope.shared.service import database_problem, probe_routes
 
 ROUTE_MODULES = (
+    queues,
+    tasks,
+    workers,
+    insights,
+    broker,
     audit,
     auth,
     users,

@@ -3,8 +3,12 @@
 from dataclasses import dataclass, field
 
 from queuescope.api.access.roles import Role
+from queuescope.shared.brokers.base import Broker
+from queuescope.shared.brokers.health import BrokerHealth
 from queuescope.shared.database import Database
 from queuescope.shared.errors import Forbidden, NotSignedIn
+from queuescope.shared.queues import QueueReader
+from queuescope.shared.readings import SharedReading
 from queuescope.shared.settings import Settings
 
 
@@ -12,6 +16,15 @@ from queuescope.shared.settings import Settings
 class Context:
     settings: Settings
     database: Database
+    broker: Broker
+    queues: QueueReader
+    broker_health: SharedReading[BrokerHealth]
+
+    @classmethod
+    def of(cls, settings: Settings, database: Database, broker: Broker) -> "Context":
+        return cls(
+            settings, database, broker, QueueReader(settings, database, broker), SharedReading(broker.health)
+        )
 
     def link(self, path: str) -> str:
         return self.settings.url_prefix + path
@@ -25,6 +38,8 @@ class Call:
     username: str = ""
     role: Role | None = None
     session_hash: bytes | None = field(default=None, repr=False)
+    # How old a reading of the broker may be. Pages set it, so that fifty open ones cost what two do.
+    max_age_seconds: float = 0
 
     def may(self, role: Role) -> bool:
         return self.role is not None and self.role.includes(role)

@@ -7,6 +7,7 @@ import structlog
 from queuescope.api.access.accounts import ensure_first_admin
 from queuescope.api.app import create_app
 from queuescope.api.context import Context
+from queuescope.shared.brokers import open_broker
 from queuescope.shared.database import Database
 from queuescope.shared.errors import DatabaseUnavailable
 from queuescope.shared.service import DEFAULT_PORTS, Trouble, listening, repeat, wait_for_schema
@@ -18,8 +19,8 @@ _log = structlog.get_logger()
 async def serve(settings: Settings) -> None:
     port = settings.port or DEFAULT_PORTS["api"]
     started = asyncio.Event()
-    async with Database(settings.require_database_url()) as database:
-        context = Context(settings, database)
+    async with open_broker(settings) as broker, Database(settings.require_database_url()) as database:
+        context = Context.of(settings, database, broker)
         async with listening(create_app(context, started), settings.host, port):
             await _prepare_database(context)
             started.set()

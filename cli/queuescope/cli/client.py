@@ -1,0 +1,87 @@
+"""The HTTP client of the commands that talk to a running Queuescope."""
+
+import functools
+import http.client
+import urllib.error
+import urllib.request
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import click
+import orjson
+
+from queuescope.shared.errors import InvalidInput, NotSignedIn, QueuescopeError, Unavailable
+from queuescope.shared.masking import describe_error, mask_url
+
+_TIMEOUT_SECONDS = 120
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """Following one would hand the token to another address, and turn a POST into a GET."""
+
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        return None
+
+
+def segment(name: str) -> str:
+    """A queue name or an id, as one segment of a path."""
+    return quote(name, safe="")
+
+
+@dataclass(frozen=True)
+class Client:
+    url: str
+    token: str
+
+    def get(self, path: str, **query: object) -> Any:
+        given = {name: value for name, value in query.items() if value is not None}
+        return self.request("GET", f"{path}?{urlencode(given)}" if given else path)
+
+    def request(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> Any:
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        data = None if body is None else orjson.dumps(body)
+        try:
+            request = urllib.request.Request(self.url + path, data, headers, method=method)
+            try:
+                response = urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS)
+            except urllib.error.HTTPError as refusal:
+                response = refusal
+            with response:
+                status, content = response.status, response.read()
+        except (OSError, http.client.HTTPException) as error:
+            cause = getattr(error, "reason", None) or describe_error(error)
+            raise Unavailable(
+                f"Cannot reach Queuescope at {mask_url(self.url)}: {cause}. Is it running, and is QUEUESCOPE_URL right?"
+            ) from None
+        try:
+            answer = orjson.loads(content)
+            if status >= 300:
+                raise QueuescopeError(answer["detail"])
+        except (ValueError, LookupError, TypeError):
+            raise Unavailable(
+                f"{mask_url(self.url)} answered {status}, and not as Queuescope does. Check QUEUESCOPE_URL."
+            ) from None
+        return answer
+
+
+def with_client(command: Callable[..., None]) -> Callable[..., None]:
+    """Goes below `@click.command`, and passes `client: Client` and `as_json: bool`."""
+
+    @click.option(
+        "--url", envvar="QUEUESCOPE_URL", default="http://127.0.0.1:8555", show_default=True, show_envvar=True
+    )
+    @click.option("--token", envvar="QUEUESCOPE_TOKEN", default="", show_envvar=True)
+    @click.option("--json", "as_json", is_flag=True, help="Print the API's answer.")
+    @functools.wraps(command)
+    def run(*, url: str, token: str, **options: Any) -> None:
+        url, token = url.strip().rstrip("/"), token.strip()
+        url = url if "://" in url else f"http://{url}"
+        if not url.lower().startswith(("http://", "https://")):
+            raise InvalidInput(f"The address {mask_url(url)} must start with http:// or https://.")
+        if not (token and token.isascii() and token.isprintable()):
+            raise NotSignedIn("Set QUEUESCOPE_TOKEN to a token. `queuescope token create` makes one.")
+        command(client=Client(url, token), **options)
+
+    return run
