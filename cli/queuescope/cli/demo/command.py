@@ -45,7 +45,7 @@ def demo(**flags: str | None) -> None:
         _start_redis(socket_path, cleanup)
         parts = cleanup.enter_context(running_everything(settings, make_admin=True))
         workload = Child(
-            [sys.executable, "-P", "-m", "queuescope.cli.demo.workload", socket_path],
+            [sys.executable, "-P", "-m", "queuescope.cli.demo.workload", f"unix://{socket_path}"],
             orphan_signal=signal.SIGTERM,
             env=os.environ | {"CELERY_BROKER_URL": broker_url},
             cwd=folder,

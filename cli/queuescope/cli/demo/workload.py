@@ -104,9 +104,9 @@ class Shop:
             worker.kill()
 
 
-def main(socket_path: str) -> None:
+def main(redis_url: str) -> None:
     exit_on_signals()
-    broker = Redis(unix_socket_path=socket_path)
+    broker = Redis.from_url(redis_url)
     # Redis keeps no events, so nothing is sent before ingest listens.
     while not broker.pubsub_numpat() and not broker.pubsub_channels():
         time.sleep(0.2)
