@@ -3,7 +3,7 @@ TEST_WORKERS ?= 4
 # Servers that scripts/install-servers took from conda-forge.
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/.tools/servers/bin
 
-.PHONY: demo run test lint
+.PHONY: demo run test lint check-deploy
 
 demo: .venv/.has-runtime
 	@scripts/install-servers postgresql redis
@@ -18,7 +18,14 @@ run: .venv/.has-runtime
 
 test: lint
 	@scripts/install-servers postgresql redis rabbitmq openssl chromium nginx prometheus
+	@scripts/install-deploy-tools
 	$(BIN)/pytest -n $(TEST_WORKERS) --dist worksteal
+
+# Needs root on Linux. Its file is not named test_*, so `make test` leaves it out.
+check-deploy: .venv/.has-dev
+	@scripts/install-servers postgresql redis buildah debootstrap
+	deploy/build-images $(CONTEXT)
+	$(BIN)/pytest tests/deploy/check_images.py
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .
