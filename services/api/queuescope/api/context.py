@@ -1,5 +1,6 @@
 """What a route is given: the service's resources, and who is calling."""
 
+import asyncio
 from dataclasses import dataclass, field
 
 from queuescope.api.access.roles import Role
@@ -19,6 +20,7 @@ class Context:
     broker: Broker
     queues: QueueReader
     broker_health: SharedReading[BrokerHealth]
+    what_if_turn: asyncio.Lock = field(default_factory=asyncio.Lock, kw_only=True)
 
     @classmethod
     def of(cls, settings: Settings, database: Database, broker: Broker) -> "Context":

@@ -7,6 +7,8 @@ from pydantic import BaseModel, Field
 from queuescope.api.access.roles import Role
 from queuescope.api.context import Call
 from queuescope.api.endpoints import Routes
+from queuescope.shared.brokers.redis import RedisBroker
+from queuescope.shared.prefetch import read_prefetch
 from queuescope.shared.queues import NO_POLL
 from queuescope.shared.workers import HeldTask, Worker, WorkerReport, load_workers
 
@@ -24,7 +26,14 @@ class WorkerState(BaseModel):
     pool: str | None
     queues: list[str] | None
     concurrency: int | None
-    prefetch_count: int | None
+    prefetch_count: int | None = Field(description="As Celery reports it: one more for each ETA task held.")
+    prefetch_multiplier: int | None = Field(description="The one in force. 0 is unlimited.")
+    prefetch_window: int | None = Field(description="The most unacknowledged messages. 0 is unlimited.")
+    prefetch_buffer: int | None = Field(
+        description="The most tasks that can wait behind full slots. Null when unlimited or unknown."
+    )
+    acks_late: bool | None
+    prefetch_disabled: bool | None
     running: int | None
     reserved: int | None
     delayed: int | None
@@ -42,16 +51,18 @@ async def list_workers(call: Call) -> WorkerList:
     context = call.context
     work = await context.queues.held_work()
     replied = set(work.workers_replied) if work else None
+    on_redis = isinstance(context.broker, RedisBroker)
     states = [
-        _state(worker, replied, context.settings.worker_silence_seconds)
+        _state(worker, replied, context.settings.worker_silence_seconds, on_redis)
         for worker in await load_workers(context.database, _LISTED_SECONDS)
     ]
     return WorkerList(workers=sorted(states, key=lambda state: not state.online))
 
 
-def _state(worker: Worker, replied: set[str] | None, silence_seconds: float) -> WorkerState:
+def _state(worker: Worker, replied: set[str] | None, silence_seconds: float, on_redis: bool) -> WorkerState:
     last = worker.report or WorkerReport()
     current = last if replied and worker.name in replied else WorkerReport()
+    prefetch = read_prefetch(last, on_redis)
     reason: str | None
     if replied is None:
         reason = NO_POLL
@@ -69,6 +80,11 @@ def _state(worker: Worker, replied: set[str] | None, silence_seconds: float) -> 
         queues=None if last.queues is None else last.queue_names,
         concurrency=last.concurrency,
         prefetch_count=last.prefetch_count,
+        prefetch_multiplier=prefetch.multiplier if prefetch else None,
+        prefetch_window=prefetch.window if prefetch else None,
+        prefetch_buffer=prefetch.buffer if prefetch else None,
+        acks_late=last.config.acks_late if last.config else None,
+        prefetch_disabled=prefetch.disabled if prefetch and last.config else None,
         running=_count(current.running),
         reserved=_count(current.reserved),
         delayed=_count(current.delayed),

@@ -1,13 +1,12 @@
 """The workers that consume a queue, as far as prefetching goes."""
 
-import re
 from dataclasses import dataclass
 
 from queuescope.shared.errors import InvalidInput
+from queuescope.shared.prefetch import DEFAULT_MULTIPLIER, is_celery_5_6_or_later
 
 REDIS = "redis"
 RABBITMQ = "rabbitmq"
-DEFAULT_MULTIPLIER = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +35,9 @@ class Fleet:
 def why_prefetch_cannot_be_disabled(broker: str, worker: Worker) -> str | None:
     if broker != REDIS:
         return "worker_disable_prefetch works only on Redis; Celery ignores it on this broker."
-    release = re.match(r"\s*v?(\d+)\.(\d+)", worker.version or "")
-    if release is None:
+    recent = is_celery_5_6_or_later(worker.version)
+    if recent is None:
         return f"worker_disable_prefetch needs Celery 5.6 or later, and {worker.name}'s version is unknown."
-    if (int(release[1]), int(release[2])) < (5, 6):
+    if not recent:
         return f"worker_disable_prefetch needs Celery 5.6 or later, and {worker.name} runs {worker.version}."
     return None

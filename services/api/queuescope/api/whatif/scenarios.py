@@ -7,9 +7,10 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from queuescope.api.whatif.fleet import DEFAULT_MULTIPLIER, Fleet, Worker, why_prefetch_cannot_be_disabled
+from queuescope.api.whatif.fleet import Fleet, Worker, why_prefetch_cannot_be_disabled
 from queuescope.api.whatif.recording import Recording
 from queuescope.api.whatif.split import Split, SplitQueue, split_queue
+from queuescope.shared.prefetch import DEFAULT_MULTIPLIER
 from queuescope.shared.runtime_classes import divide_by_runtime
 
 

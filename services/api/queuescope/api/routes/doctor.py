@@ -1,0 +1,154 @@
+"""The doctor's findings, and what other worker settings would do to a queue's waits."""
+
+import asyncio
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from queuescope.api.access.roles import Role
+from queuescope.api.context import Call, Context
+from queuescope.api.endpoints import Routes
+from queuescope.api.inputs import Input
+from queuescope.api.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
+from queuescope.api.whatif.predict import MAX_CUSTOM_SCENARIOS, MIN_RUNS, Match, Prediction, predict
+from queuescope.api.whatif.process import predict_apart, recording_of
+from queuescope.api.whatif.scenarios import Scenario
+from queuescope.shared.brokers.rabbitmq import RabbitBroker
+from queuescope.shared.brokers.redis import RedisBroker
+from queuescope.shared.errors import Throttled
+from queuescope.shared.findings import Finding, Findings
+from queuescope.shared.prefetch import read_prefetch
+from queuescope.shared.queue_snapshots import fresh_seconds
+from queuescope.shared.run_timings import read_timings
+from queuescope.shared.snapshots import now
+from queuescope.shared.workers import load_workers
+
+routes = Routes()
+MOST_RUNS = 100_000
+_PATIENCE_SECONDS = 5
+
+
+class Diagnosis(BaseModel):
+    checked_at: datetime | None = Field(description="The last check, however old.")
+    healthy: bool | None = Field(description="Null when there is no fresh check.")
+    reason: str | None = Field(description="Why there is no fresh check.")
+    findings: list[Finding] = Field(description="The most severe first.")
+    unchecked: list[str] = Field(description="What the check could not look at.")
+
+
+class OwnScenario(Scenario, Input):
+    """A change to every worker of the queue. A field that is left out keeps each worker's own value."""
+
+
+class WhatIfBody(Input):
+    minutes: Annotated[float, Field(gt=0, le=60 * 24 * 366)] = 60
+    scenarios: list[OwnScenario] = Field(
+        [], max_length=MAX_CUSTOM_SCENARIOS, description="Tried after the default scenarios."
+    )
+
+
+class WhatIfAnswer(BaseModel):
+    queue: str
+    since: datetime
+    runs: int
+    truncated: bool = Field(description=f"Only the latest {MOST_RUNS:,} runs were replayed; see `since`.")
+    reason: str | None = Field(description="Why there are no scenarios, such as not enough data.")
+    fleet: list[Worker] = Field(description="The workers of the scenario `current`.")
+    match: Match | None
+    scenarios: list[Prediction]
+
+
+@routes.get("/api/doctor", role=Role.VIEWER)
+async def read_diagnosis(call: Call) -> Diagnosis:
+    """Why tasks wait, and how to fix it. No findings mean good health only when `healthy` is true."""
+    context = call.context
+    last = await Findings.load(context.database)
+    if last and last.age_seconds <= fresh_seconds(context.settings):
+        return Diagnosis(
+            checked_at=last.taken_at,
+            healthy=not last.findings,
+            reason=None,
+            findings=last.findings,
+            unchecked=last.unchecked,
+        )
+    if not context.broker.reaches_workers:
+        reason = f"The doctor cannot ask workers over the {context.broker.transport} transport."
+    else:
+        reason = "There is no recent check: the sampler is starting, is down or cannot reach the broker."
+    checked_at = last.taken_at if last else None
+    return Diagnosis(checked_at=checked_at, healthy=None, reason=reason, findings=[], unchecked=[])
+
+
+@routes.post("/api/queues/{name}/what-if", role=Role.VIEWER)
+async def predict_waits(call: Call, name: str, body: WhatIfBody) -> WhatIfAnswer:
+    """Replays the queue's recorded runs under other worker settings. It changes nothing.
+
+    One replay runs at a time. A call that has waited five seconds for its turn gets a 429.
+    """
+    turn = call.context.what_if_turn
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            await turn.acquire()
+    except TimeoutError:
+        raise Throttled("Other what-if replays are running. Try again in a moment.") from None
+    try:
+        return await _replay(call.context, name, body)
+    finally:
+        turn.release()
+
+
+async def _replay(context: Context, queue: str, body: WhatIfBody) -> WhatIfAnswer:
+    since = now() - timedelta(minutes=body.minutes)
+    timings = await read_timings(context.database, queue, since, MOST_RUNS)
+    runs = sum(map(len, timings.values()))
+    if runs == MOST_RUNS:
+        since = datetime.fromtimestamp(min(each["started"].min() for each in timings.values()), UTC)
+    consumers = await _read_fleet(context, queue, timings.keys())
+    if runs < MIN_RUNS:
+        outcome = predict(queue, recording_of(timings), consumers)
+    else:
+        outcome = await predict_apart(queue, timings, consumers, body.scenarios)
+    return WhatIfAnswer(
+        queue=queue,
+        since=since,
+        runs=outcome.runs,
+        truncated=runs == MOST_RUNS,
+        reason=outcome.reason,
+        fleet=list(consumers.workers),
+        match=outcome.match,
+        scenarios=list(outcome.scenarios),
+    )
+
+
+async def _read_fleet(context: Context, queue: str, task_names: Collection[str]) -> Fleet:
+    """The queue's online workers or, when it has none, those that it had last."""
+    broker, settings = context.broker, context.settings
+    on_redis = isinstance(broker, RedisBroker)
+    known = [
+        worker
+        for worker in await load_workers(context.database)
+        if worker.report and queue in worker.report.queue_names
+    ]
+    chosen = [worker for worker in known if worker.is_online(settings.worker_silence_seconds)]
+    if known and not chosen:
+        last_seconds = min(worker.silent_seconds for worker in known) + fresh_seconds(settings)
+        chosen = [worker for worker in known if worker.silent_seconds <= last_seconds]
+    workers = []
+    for worker in chosen:
+        if (report := worker.report) and (prefetch := read_prefetch(report, on_redis)):
+            late = set(report.config.late_ack_tasks if report.config else ())
+            acks_late = late.issuperset(task_names) if task_names and late else prefetch.acks_late
+            workers.append(
+                Worker(
+                    worker.name,
+                    prefetch.slots,
+                    prefetch.multiplier,
+                    acks_late,
+                    prefetch.disabled,
+                    worker.version,
+                )
+            )
+    modelled = RABBITMQ if isinstance(broker, RabbitBroker) else broker.transport
+    return Fleet(REDIS if on_redis else modelled, tuple(workers))
