@@ -12,6 +12,7 @@ from queuescope.api.context import Call, Context
 from queuescope.api.endpoints import PATH_PARAMETER, Endpoint
 from queuescope.api.failures import MAX_BODY_BYTES, Failure, describe_failure
 from queuescope.api.routes import (
+    alerts,
     audit,
     auth,
     broker,
@@ -34,6 +35,7 @@ ROUTE_MODULES = (
     insights,
     doctor,
     broker,
+    alerts,
     audit,
     auth,
     users,

@@ -66,6 +66,13 @@ class Input(BaseModel):
         return value
 
 
+def printable_name(typed: str) -> str:
+    name = " ".join(typed.split())
+    if not name or not name.isprintable():
+        raise ValueError("it must be printable text")
+    return name
+
+
 def _as_choice(value: Any) -> Any:
     return re.sub(r"[\s-]+", "_", value.strip().lower()) if isinstance(value, str) else value
 

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 from queuescope.api.access.hashing import hash_secret
 from queuescope.api.access.roles import Role
 from queuescope.api.audit import record_audit
-from queuescope.api.inputs import EndMoment, Input
+from queuescope.api.inputs import EndMoment, Input, printable_name
 from queuescope.api.outputs import Output
 from queuescope.shared.database import Database
 from queuescope.shared.errors import Conflict, InvalidInput, NotFound
@@ -21,9 +21,7 @@ _queries = load_queries(__file__, "tokens")
 
 
 def _valid_name(typed: str) -> str:
-    name = " ".join(typed.split())
-    if not name or not name.isprintable():
-        raise ValueError("it must be printable text")
+    name = printable_name(typed)
     if name.lower() == ADMIN_TOKEN_NAME:
         raise ValueError(f"{ADMIN_TOKEN_NAME} is the name of the token in the settings")
     return name

@@ -1,0 +1,99 @@
+"""The kinds of alert rule, each as the model of its parameters."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, Field, field_validator
+
+RuleKind = Literal[
+    "queue_backlog",
+    "queue_wait",
+    "queue_growing",
+    "broker_unreachable",
+    "broker_memory",
+    "failure_rate",
+    "doctor",
+    "ingest_stalled",
+]
+EVERY_QUEUE = "*"
+
+_WindowMinutes = Annotated[float, Field(gt=0, le=1440, description="The window, in minutes")]
+_MinRuns = Annotated[int, Field(ge=1, description="The fewest runs to judge by")]
+
+
+class Parameters(BaseModel):
+    takes_queue_pattern: ClassVar[bool] = True
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_booleans(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            raise ValueError("it must be a number")
+        return value
+
+
+class Lasting(Parameters):
+    minutes: float = Field(2, ge=0, le=1440, description="How long it must last, in minutes")
+
+
+class QueueBacklog(Parameters):
+    """A queue holds too many ready messages."""
+
+    depth: int = Field(1000, ge=1, description="Ready messages")
+
+
+class QueueWait(Parameters):
+    """The p95 wait, or the age of the oldest waiting message, is too long."""
+
+    seconds: float = Field(60, gt=0, description="The wait, in seconds")
+    minutes: _WindowMinutes = 15
+    min_runs: _MinRuns = 5
+
+
+class QueueGrowing(Parameters):
+    """A queue's depth climbs steadily."""
+
+    minutes: _WindowMinutes = 15
+    min_increase: int = Field(50, ge=1, description="The least rise, in messages")
+
+
+class BrokerUnreachable(Lasting):
+    """The broker does not answer."""
+
+    takes_queue_pattern = False
+
+
+class BrokerMemory(Parameters):
+    """Redis is near maxmemory, or RabbitMQ has raised its memory alarm."""
+
+    takes_queue_pattern = False
+    percent: float = Field(80, gt=0, le=100, description="Percent of maxmemory")
+
+
+class FailureRate(Parameters):
+    """Too many of a queue's runs fail."""
+
+    percent: float = Field(20, gt=0, le=100, description="Percent of the runs that succeeded or failed")
+    minutes: _WindowMinutes = 15
+    min_runs: _MinRuns = 10
+
+
+class Doctor(Lasting):
+    """The doctor has a finding."""
+
+
+class IngestStalled(Lasting):
+    """No ingest replica is listening for events."""
+
+    takes_queue_pattern = False
+
+
+PARAMETERS: dict[RuleKind, type[Parameters]] = {
+    "queue_backlog": QueueBacklog,
+    "queue_wait": QueueWait,
+    "queue_growing": QueueGrowing,
+    "broker_unreachable": BrokerUnreachable,
+    "broker_memory": BrokerMemory,
+    "failure_rate": FailureRate,
+    "doctor": Doctor,
+    "ingest_stalled": IngestStalled,
+}
