@@ -65,15 +65,15 @@ class Run(BaseModel):
     cancel_requested_at: datetime | None
 
 
-_Trimmed = Annotated[str, AfterValidator(str.strip), Field(max_length=500)]
+Trimmed = Annotated[str, AfterValidator(str.strip), Field(max_length=500)]
 
 
 class RunFilter(Input):
     status: Status | None = None
-    task_name: _Trimmed | None = None
+    task_name: Trimmed | None = None
     queue: str | None = None
-    worker: _Trimmed | None = None
-    q: _Trimmed | None = Field(None, description="Part of the id, name, shown arguments or exception.")
+    worker: Trimmed | None = None
+    q: Trimmed | None = Field(None, description="Part of the id, name, shown arguments or exception.")
     date_from: Moment | None = Field(None, description="Dates apply to when a run was first seen.")
     date_to: EndMoment | None = None
 

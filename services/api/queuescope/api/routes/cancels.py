@@ -1,0 +1,21 @@
+"""Cancelling runs."""
+
+from queuescope.api.access.roles import Role
+from queuescope.api.cancelling import runs
+from queuescope.api.cancelling.models import BulkCancel, Cancel, Cancelled
+from queuescope.api.context import Call
+from queuescope.api.endpoints import Routes
+
+routes = Routes()
+
+
+@routes.post("/api/tasks/{task_id}/cancel", role=Role.OPERATOR)
+async def cancel_task(call: Call, task_id: str, body: Cancel) -> Cancelled:
+    """Cancels one run. A finished one counts as `skipped_finished`."""
+    return await runs.cancel_one(call, task_id, body)
+
+
+@routes.post("/api/tasks/cancel-bulk", role=Role.OPERATOR)
+async def cancel_tasks(call: Call, body: BulkCancel) -> Cancelled:
+    """Cancels up to 1,000 runs. For more, cancel the matching messages of their queue."""
+    return await runs.cancel_many(call, body)

@@ -1,0 +1,51 @@
+"""The messages that wait in a queue: looking at them, and acting on them."""
+
+from queuescope.api.access.roles import Role
+from queuescope.api.browsing import looking
+from queuescope.api.browsing.models import Census, MessagePage, MessageQuery
+from queuescope.api.context import Call
+from queuescope.api.endpoints import Routes
+from queuescope.api.operations import requests
+from queuescope.api.operations.models import Action, BulkAction, Move, Operation, Removal
+
+routes = Routes()
+
+
+@routes.get("/api/queues/{name}/messages", role=Role.VIEWER)
+async def list_messages(call: Call, name: str, query: MessageQuery) -> MessagePage:
+    """Next to run first. A filter searches the whole queue."""
+    return await looking.list_messages(call.context, name, query)
+
+
+@routes.get("/api/queues/{name}/census", role=Role.VIEWER)
+async def read_census(call: Call, name: str) -> Census:
+    """The whole queue, counted by task name."""
+    return await looking.take_census(call.context, name)
+
+
+@routes.delete("/api/queues/{name}/messages/{task_id}", role=Role.ADMIN)
+async def delete_message(call: Call, name: str, task_id: str, body: Removal) -> Operation:
+    """Moves one waiting message to the trash. Answers 409 if a worker has taken it."""
+    action = BulkAction.parse({"action": Action.DELETE, "task_ids": [task_id], **dict(body)})
+    return await requests.act_on_one(call, name, action)
+
+
+@routes.post("/api/queues/{name}/messages/{task_id}/move", role=Role.ADMIN)
+async def move_message(call: Call, name: str, task_id: str, body: Move) -> Operation:
+    """Moves one waiting message to the end of another queue. Answers 409 if a worker has taken it."""
+    action = BulkAction.parse({"action": Action.MOVE, "task_ids": [task_id], **dict(body)})
+    return await requests.act_on_one(call, name, action)
+
+
+@routes.post("/api/queues/{name}/messages/bulk", role=Role.OPERATOR)
+async def act_on_messages(call: Call, name: str, body: BulkAction) -> Operation:
+    """Deletes, moves or cancels every waiting message that matches. Only an admin may delete or move."""
+    if body.action is not Action.CANCEL:
+        call.require(Role.ADMIN)
+    return await requests.act_on_matching(call, name, body)
+
+
+@routes.post("/api/queues/{name}/purge", role=Role.ADMIN)
+async def purge_queue(call: Call, name: str, body: Removal) -> Operation:
+    """Moves the queue's ready messages to the trash. What workers hold is left."""
+    return await requests.purge(call, name, body)

@@ -1,0 +1,34 @@
+"""Operations on queues, with their progress and undo."""
+
+from queuescope.api.access.roles import Role
+from queuescope.api.context import Call
+from queuescope.api.endpoints import Routes
+from queuescope.api.inputs import PageQuery
+from queuescope.api.operations import reports, requests
+from queuescope.api.operations.models import Operation, OperationPage, OperationQuery, Preview, TaskIdPage
+
+routes = Routes()
+
+
+@routes.get("/api/operations", role=Role.VIEWER)
+async def list_operations(call: Call, query: OperationQuery) -> OperationPage:
+    """Newest first."""
+    return await reports.list_operations(call.context, query)
+
+
+@routes.get("/api/operations/{operation_id}", role=Role.VIEWER, status=200)
+async def read_operation(call: Call, operation_id: str) -> Operation:
+    """One operation, with its progress."""
+    return await reports.read_operation(call.context, operation_id)
+
+
+@routes.get("/api/operations/{operation_id}/task-ids", role=Role.VIEWER)
+async def list_task_ids(call: Call, operation_id: str, query: PageQuery) -> TaskIdPage:
+    """The ids of the messages that the operation affected."""
+    return await reports.list_task_ids(call.context, operation_id, query)
+
+
+@routes.post("/api/operations/{operation_id}/undo", role=Role.ADMIN)
+async def undo_operation(call: Call, operation_id: str, body: Preview) -> Operation:
+    """Puts the messages of a delete or a purge back, once. The answer is an operation of its own."""
+    return await requests.undo(call, operation_id, body)
