@@ -38,6 +38,7 @@ class WorkerConfig(BaseModel):
     acks_late: bool = False
     disable_prefetch: bool = False
     eta_task_limit: int | None = None
+    sends_task_events: bool = False
     sends_sent_events: bool = False
     default_queue: str | None = None
     routed_queues: list[str] = []
@@ -78,6 +79,8 @@ class Worker(BaseModel):
     version: str | None
     heard_at: datetime | None
     replied_at: datetime | None
+    # By its own clock: when it last started or reconnected.
+    online_at: datetime | None = None
     # It sent worker-offline, as a worker does at the start of a warm shutdown, and nothing since.
     said_goodbye: bool
     # From its last reply, at `replied_at`.
