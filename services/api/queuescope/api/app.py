@@ -17,7 +17,10 @@ from queuescope.api.routes import (
     auth,
     broker,
     doctor,
+    held,
     insights,
+    pauses,
+    pools,
     queues,
     reference,
     tasks,
@@ -30,6 +33,9 @@ from queuescope.shared.service import database_problem, probe_routes
 
 ROUTE_MODULES = (
     queues,
+    held,
+    pauses,
+    pools,
     tasks,
     workers,
     insights,

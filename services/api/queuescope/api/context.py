@@ -2,8 +2,10 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 from queuescope.api.access.roles import Role
+from queuescope.api.held.reading import HeldReading, read_held
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.brokers.health import BrokerHealth
 from queuescope.shared.database import Database
@@ -27,6 +29,10 @@ class Context:
         return cls(
             settings, database, broker, QueueReader(settings, database, broker), SharedReading(broker.health)
         )
+
+    @cached_property
+    def held(self) -> SharedReading[HeldReading]:
+        return SharedReading(partial(read_held, self.settings, self.database, self.broker))
 
     def link(self, path: str) -> str:
         return self.settings.url_prefix + path

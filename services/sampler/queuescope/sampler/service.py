@@ -7,6 +7,7 @@ from typing import Any
 from queuescope.sampler.flows import refresh_flows
 from queuescope.sampler.leadership import lead
 from queuescope.sampler.lost_runs import LostRunFinder
+from queuescope.sampler.pauses import PauseKeeper
 from queuescope.sampler.retention import prune
 from queuescope.sampler.rollups import merge_old_rollups
 from queuescope.sampler.samples import Sampling
@@ -41,6 +42,7 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
     watcher = Watcher(settings, database, broker, queues)
     if broker.reaches_workers:
         yield repeat("poll_workers", min(poll_seconds / 2, 0.5), watcher.poll_when_due)
+        yield repeat("keep_pauses", 0.25, PauseKeeper(database, broker, watcher).enforce)
         finder = LostRunFinder(settings, database, broker, watcher)
         yield repeat("find_lost_runs", settings.worker_silence_seconds / 4, finder.sweep)
     if interval := settings.queue_sample_interval_seconds:

@@ -1,0 +1,153 @@
+"""Pausing and resuming a queue."""
+
+from contextlib import suppress
+
+from pydantic import BaseModel, Field
+
+from queuescope.api.access.roles import Role
+from queuescope.api.audit import record_audit
+from queuescope.api.context import Call, Context
+from queuescope.api.endpoints import Routes
+from queuescope.shared.brokers.redis import RedisBroker
+from queuescope.shared.errors import BrokerUnavailable, Conflict, NotFound
+from queuescope.shared.pauses import Pauses, Reports, consumers_of
+from queuescope.shared.topology import adopt_topology
+from queuescope.shared.worker_polls import Poll, poll_workers
+from queuescope.shared.workers import HeldTask, load_workers
+
+routes = Routes()
+
+
+class Holding(BaseModel):
+    """A worker's tasks from the queue. A count is null when its reply was missing or unreadable."""
+
+    worker: str
+    running: int | None
+    reserved: int | None
+    delayed: int | None
+
+
+class PauseResult(BaseModel):
+    queue: str
+    paused: bool
+    changed: bool = Field(description="False when the queue was already in that state.")
+    workers: list[str] = Field(description="Those seen to have stopped, or to consume again.")
+    unconfirmed: list[str] = Field(description="Told, but not seen to obey. The sampler keeps trying.")
+    still_held: int | None = Field(description="Taken from the queue and not started. They will still run.")
+    holdings: list[Holding]
+    reason: str | None = Field(description="Why still_held is null.")
+
+
+@routes.post("/api/queues/{name}/pause", role=Role.OPERATOR)
+async def pause_queue(call: Call, name: str) -> PauseResult:
+    """Stops every worker taking from the queue, also those that start later. What they hold still runs."""
+    context = call.context
+    pauses = Pauses(context.database, context.broker)
+    poll = await _ask_workers(context)
+    consumers = consumers_of(name, {**await _last_reports(context), **poll.reports})
+    if not consumers:
+        await _require_known(context, name)
+    async with pauses.locked(name) as record:
+        if changed := await record.begin(call.username):
+            await record_audit(
+                record.connection, call.username, "pause", name, {"workers": sorted(consumers)}
+            )
+        stopped_before = {each.worker for each in await record.stopped()}
+    context.queues.forget()
+    stopped: set[str] = set()
+    # The pause is stored, so the sampler finishes what an outage interrupts.
+    with suppress(BrokerUnavailable):
+        await pauses.stop(name, consumers)
+        answering = (stopped_before | consumers.keys()) & poll.reports.keys()
+        stopped = await pauses.confirm(name, answering, consuming=False)
+    unconfirmed = sorted(consumers.keys() - stopped)
+    return await _result(context, name, sorted(stopped), unconfirmed, paused=True, changed=changed)
+
+
+@routes.post("/api/queues/{name}/resume", role=Role.OPERATOR)
+async def resume_queue(call: Call, name: str) -> PauseResult:
+    """Starts exactly the workers that the pause stopped."""
+    context = call.context
+    pauses = Pauses(context.database, context.broker)
+    await _ask_workers(context)
+    async with pauses.locked(name) as record:
+        unconfirmed = [each.worker for each in await record.stopped()]
+        if changed := await record.end():
+            await record_audit(record.connection, call.username, "resume", name, {"workers": unconfirmed})
+    if not changed:
+        await _require_known(context, name)
+    context.queues.forget()
+    started: list[str] = []
+    with suppress(BrokerUnavailable):
+        started, unconfirmed = await pauses.restart(name, unconfirmed)
+    return await _result(context, name, started, unconfirmed, paused=False, changed=changed)
+
+
+async def _ask_workers(context: Context) -> Poll:
+    """Raises, before anything has changed, when workers cannot be reached."""
+    broker = context.broker
+    if not broker.reaches_workers:
+        raise Conflict(f"Workers cannot be reached over the {broker.transport} transport.")
+    await adopt_topology(context.database, broker)
+    return await poll_workers(broker, delayed=False)
+
+
+async def _last_reports(context: Context) -> Reports:
+    """A busy solo worker cannot answer, but it reads its commands when its task ends."""
+    workers = await load_workers(context.database, context.settings.worker_silence_seconds)
+    return {worker.name: worker.report for worker in workers if worker.report and not worker.said_goodbye}
+
+
+async def _require_known(context: Context, name: str) -> None:
+    if all(queue.name != name for queue in (await context.queues.read()).queues):
+        raise NotFound(f"No queue is called {name!r}.")
+
+
+async def _result(
+    context: Context, queue: str, workers: list[str], unconfirmed: list[str], *, paused: bool, changed: bool
+) -> PauseResult:
+    holdings: list[Holding] = []
+    try:
+        reports = (await poll_workers(context.broker, destination=[*workers, *unconfirmed])).reports
+        holdings = [_holding(name, queue, reports) for name in sorted([*workers, *unconfirmed])]
+        still_held = await _count_still_held(context, queue, reports, holdings)
+        reason = "A worker did not say what it holds." if still_held is None else None
+    except BrokerUnavailable as error:
+        still_held, reason = None, str(error)
+    return PauseResult(
+        queue=queue,
+        paused=paused,
+        changed=changed,
+        workers=workers,
+        unconfirmed=unconfirmed,
+        still_held=still_held,
+        holdings=holdings,
+        reason=reason,
+    )
+
+
+def _holding(name: str, queue: str, reports: Reports) -> Holding:
+    def count(part: str) -> int | None:
+        tasks: list[HeldTask] | None = getattr(reports.get(name), part, None)
+        if tasks is None or any(task.queue is None for task in tasks):
+            return None
+        return sum(task.queue == queue for task in tasks)
+
+    return Holding(
+        worker=name, running=count("running"), reserved=count("reserved"), delayed=count("delayed")
+    )
+
+
+async def _count_still_held(
+    context: Context, queue: str, reports: Reports, holdings: list[Holding]
+) -> int | None:
+    if not isinstance(context.broker, RedisBroker):
+        counts = [count for each in holdings for count in (each.reserved, each.delayed)]
+        return None if None in counts else sum(filter(None, counts))
+    # Redis also shows what workers leave out, such as rate-limited tasks.
+    running = {task.task_id for report in reports.values() for task in report.running or ()}
+    return sum(
+        message.queue == queue and header.task_id not in running
+        for message in (await context.held.get()).messages or ()
+        if (header := message.entry.header)
+    )
