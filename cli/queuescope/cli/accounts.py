@@ -10,14 +10,11 @@ from datetime import datetime
 from typing import TypeVar
 
 import click
-import orjson
 from pydantic import BaseModel
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
 from queuescope.api.access import accounts, tokens
 from queuescope.api.access.roles import Role
+from queuescope.cli.terminal import print_json, print_table
 from queuescope.cli.upkeep import with_database
 from queuescope.shared.database import Database
 from queuescope.shared.errors import NotFound
@@ -154,12 +151,10 @@ def _read_password() -> str:
 
 def _show(model: type[BaseModel], items: Sequence[BaseModel], as_json: bool) -> None:
     if as_json:
-        click.echo(orjson.dumps({"items": [item.model_dump(mode="json") for item in items]}))
+        print_json({"items": [item.model_dump(mode="json") for item in items]})
         return
-    table = Table(*(Column(name.replace("_", " "), overflow="fold") for name in model.model_fields), box=None)
-    for item in items:
-        table.add_row(*(Text(_cell(value)) for _, value in item))
-    Console().print(table)
+    headings = [name.replace("_", " ") for name in model.model_fields]
+    print_table(headings, ([_cell(value) for _, value in item] for item in items))
 
 
 def _cell(value: object) -> str:

@@ -7,7 +7,17 @@ import click
 from queuescope.cli.client import Client, with_client
 from queuescope.cli.terminal import duration, number, plain, print_json, print_table
 
-_HEADINGS = ("queue", ">depth", ">reserved", ">running", ">delayed", ">oldest", ">wait p50", ">wait p95", ">drains in")
+_HEADINGS = (
+    "queue",
+    ">depth",
+    ">reserved",
+    ">running",
+    ">delayed",
+    ">oldest",
+    ">wait p50",
+    ">wait p95",
+    ">drains in",
+)
 
 
 @click.command()

@@ -31,6 +31,8 @@ class SharedReading(Generic[Value]):
         if not task or (task.done() and (self._began < oldest or task.cancelled() or task.exception())):
             self._began = time.monotonic()
             task = self._task = asyncio.create_task(self._timed())
+            # If every caller leaves, nobody else would collect its failure.
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(task)
 
     def forget(self) -> None:

@@ -20,6 +20,7 @@ _REGISTERED = re.compile(r"(.*) \[(?:rate_limit=(\S+) )?acks_late=(\w+)\]", re.D
 _OLD_NAMES = {
     "worker_prefetch_multiplier": "CELERYD_PREFETCH_MULTIPLIER",
     "task_acks_late": "CELERY_ACKS_LATE",
+    "worker_send_task_events": "CELERY_SEND_EVENTS",
     "task_send_sent_event": "CELERY_SEND_TASK_SENT_EVENT",
     "task_default_queue": "CELERY_DEFAULT_QUEUE",
     "task_routes": "CELERY_ROUTES",
@@ -165,6 +166,7 @@ def _config(conf: dict[str, Any], registered: list[str]) -> WorkerConfig:
         acks_late=bool(setting("task_acks_late")),
         disable_prefetch=bool(setting("worker_disable_prefetch")),
         eta_task_limit=setting("worker_eta_task_limit"),
+        sends_task_events=bool(setting("worker_send_task_events")),
         sends_sent_events=bool(setting("task_send_sent_event")),
         default_queue=setting("task_default_queue"),
         routed_queues=sorted(routed_queues(setting("task_routes"))),

@@ -130,7 +130,7 @@ async def deadline(
     address: BrokerAddress, seconds: float | None = CALL_SECONDS, *driver_errors: type[BaseException]
 ) -> AsyncIterator[None]:
     """Bounds a block of broker calls, and turns its failures into BrokerUnavailable."""
-    failures = (OSError, *driver_errors)
+    failures: tuple[type[BaseException], ...] = (OSError, *driver_errors)
     try:
         async with asyncio.timeout(seconds):
             yield

@@ -1,6 +1,7 @@
 """One lazily opened AMQP connection, for any RabbitMQ URL that Celery takes."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -9,6 +10,7 @@ from typing import Any
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection
 from aiormq.exceptions import AMQPChannelError, AMQPError, ChannelInvalidStateError
+from pamqp.constants import DOMAIN_REGEX
 
 from queuescope.shared.brokers.address import BrokerAddress, verify_mode
 from queuescope.shared.brokers.base import CALL_SECONDS, CONNECT_SECONDS, deadline
@@ -17,6 +19,9 @@ from queuescope.shared.errors import InvalidInput
 # RuntimeError is aio-pika's word for a connection that closed under it.
 DRIVER_ERRORS = (AMQPError, ChannelInvalidStateError, RuntimeError, EOFError)
 _HEARTBEAT_SECONDS = 10
+
+# RabbitMQ and Celery take any name. The frame library would refuse all but a few ASCII characters.
+DOMAIN_REGEX.update(dict.fromkeys(("queue-name", "exchange-name"), re.compile(".*", re.DOTALL)))
 
 
 class RabbitLink:

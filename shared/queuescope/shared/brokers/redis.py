@@ -9,7 +9,7 @@ from queuescope.shared.brokers.base import REPLY_SECONDS, Broker, Command, Depth
 from queuescope.shared.brokers.health import eviction_warnings, redis_details
 from queuescope.shared.brokers.redis_control import RedisControl
 from queuescope.shared.brokers.redis_discovery import RedisDiscovery
-from queuescope.shared.brokers.redis_layout import ALL_STEPS, RedisLayout
+from queuescope.shared.brokers.redis_layout import ALL_STEPS, RedisLayout, escape_glob
 from queuescope.shared.brokers.redis_link import RedisLink
 from queuescope.shared.brokers.redis_unacked import CHUNK_BYTES, Unacked, UnackedReader
 from queuescope.shared.messages import TaskHeader, parse_task_header
@@ -117,6 +117,14 @@ class RedisBroker(Broker):
         await self._discovery.look(self.layout, known, thorough=thorough)
         self.bindings = frozenset(self._discovery.bindings)
         return {binding.queue for binding in self.bindings}
+
+    async def other_key_prefixes(self) -> list[str]:
+        """The key prefixes, other than ours, under which workers have been seen in the first keys."""
+        suffix = RedisLayout().binding_key(f"{self.settings.control_exchange}.pidbox")
+        async with self.link.attempt() as client:
+            _, keys = await client.scan(0, f"*{escape_glob(suffix)}", 5_000)
+        prefixes = {key.decode(errors="replace").removesuffix(suffix) for key in keys}
+        return sorted(prefixes - {self.layout.global_keyprefix})
 
     async def ask(self, command: Command, timeout_seconds: float = REPLY_SECONDS) -> Replies:
         if command.addresses_nobody:
