@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 from queuescope.api.access.roles import Role
 from queuescope.api.held.reading import HeldReading, read_held
+from queuescope.api.metrics.scrape import Scraper
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.brokers.health import BrokerHealth
 from queuescope.shared.database import Database
@@ -33,6 +34,10 @@ class Context:
     @cached_property
     def held(self) -> SharedReading[HeldReading]:
         return SharedReading(partial(read_held, self.settings, self.database, self.broker))
+
+    @cached_property
+    def metrics(self) -> SharedReading[list[bytes]]:
+        return SharedReading(Scraper(self.settings, self.database, self.queues, self.broker_health).scrape)
 
     def link(self, path: str) -> str:
         return self.settings.url_prefix + path

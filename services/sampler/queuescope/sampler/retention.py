@@ -35,6 +35,7 @@ async def prune(settings: Settings, database: Database) -> Pruned:
     )
     await delete("broker_samples", sample_days)
     await delete("rollups", run_days)
+    await delete("alert_incidents", run_days)
     await delete("gap_notes", run_days)
     await delete("queue_sightings", run_days or 30)
     await delete("workers", 7)

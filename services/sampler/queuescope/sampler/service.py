@@ -4,6 +4,8 @@ from collections.abc import Coroutine, Iterator
 from functools import partial
 from typing import Any
 
+from queuescope.sampler.alerts.evaluation import Evaluation
+from queuescope.sampler.alerts.outbox import delivering
 from queuescope.sampler.flows import refresh_flows
 from queuescope.sampler.leadership import lead
 from queuescope.sampler.lost_runs import LostRunFinder
@@ -33,7 +35,8 @@ async def serve(settings: Settings) -> None:
     ):
         await wait_for_schema(database, Trouble("migrate"))
         migrated = True
-        await lead(database, partial(_jobs, settings, database, broker))
+        async with delivering(database, min(settings.worker_poll_interval_seconds / 2, 1)):
+            await lead(database, partial(_jobs, settings, database, broker))
 
 
 def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Coroutine[Any, Any, None]]:
@@ -49,5 +52,8 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
         sampling = Sampling(database, broker, queues, interval)
         yield repeat("sample_depths", min(interval / 5, 1), sampling.sample_when_due)
     yield repeat("refresh_flows", min(poll_seconds, 4), partial(refresh_flows, database))
+    yield repeat(
+        "check_alerts", min(poll_seconds, 5), Evaluation(settings, database, broker, queues).check_rules
+    )
     yield repeat("merge_rollups", 60, partial(merge_old_rollups, database))
     yield repeat("prune", 600, partial(prune, settings, database))

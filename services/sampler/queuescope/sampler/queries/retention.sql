@@ -25,6 +25,11 @@ DELETE FROM rollups WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM rollups WHERE ends_at < now() - make_interval(secs => $1) LIMIT $2
 ));
 
+-- name: alert_incidents
+DELETE FROM alert_incidents WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM alert_incidents WHERE resolved_at < now() - make_interval(secs => $1) LIMIT $2
+));
+
 -- name: gap_notes
 DELETE FROM gap_notes WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM gap_notes WHERE noted_at < now() - make_interval(secs => $1) LIMIT $2

@@ -1,0 +1,24 @@
+"""Metrics for Prometheus."""
+
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+
+from queuescope.api.access.roles import Role
+from queuescope.api.context import Call
+from queuescope.api.endpoints import Routes
+from queuescope.api.metrics.exposition import CONTENT_TYPE
+
+routes = Routes()
+
+
+@routes.get("/metrics", role=Role.VIEWER)
+async def read_metrics(call: Call) -> web.Response:
+    """Prometheus's text format. A figure that is unknown has no series."""
+    pieces = await call.context.metrics.get()
+
+    async def stream() -> AsyncIterator[bytes]:
+        for piece in pieces:
+            yield piece
+
+    return web.Response(body=stream(), headers={"Content-Type": CONTENT_TYPE})

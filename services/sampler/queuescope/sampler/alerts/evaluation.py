@@ -1,0 +1,120 @@
+"""Gathers the facts, checks every rule and stores what follows."""
+
+import asyncio
+from datetime import timedelta
+
+import asyncpg
+
+from queuescope.sampler.alerts.checks import Check, check_rule
+from queuescope.sampler.alerts.facts import Facts
+from queuescope.sampler.alerts.transitions import explain_unchecked, plan_transitions
+from queuescope.shared.alerts import kinds
+from queuescope.shared.alerts.incidents import read_open_incidents, resolve_incidents
+from queuescope.shared.brokers.base import Broker
+from queuescope.shared.database import Database
+from queuescope.shared.findings import Findings
+from queuescope.shared.ingest_status import read_ingest_status
+from queuescope.shared.masking import cut, storable
+from queuescope.shared.queue_snapshots import WAIT_WINDOW_SECONDS, Flows, fresh_seconds
+from queuescope.shared.queues import QueueReader
+from queuescope.shared.resources import load_queries
+from queuescope.shared.run_figures import RunFigures, read_run_figures
+from queuescope.shared.settings import Settings
+from queuescope.shared.snapshots import now
+
+_TEXT_LIMIT = 2_000
+_NO_QUEUE = "No known queue matches the pattern."
+
+_queries = load_queries(__file__, "evaluation")
+
+
+class Evaluation:
+    def __init__(self, settings: Settings, database: Database, broker: Broker, queues: QueueReader) -> None:
+        self._settings = settings
+        self._database = database
+        self._broker = broker
+        self._queues = queues
+        # By minutes: when it was read, in epoch seconds, and the figures.
+        self._windows: dict[float, tuple[float, dict[str, RunFigures]]] = {}
+
+    async def check_rules(self) -> None:
+        rules = await self._database.fetch(_queries["list_enabled"])
+        if not rules:
+            return
+        parameters = [kinds.PARAMETERS[rule["kind"]].model_validate(rule["parameters"]) for rule in rules]
+        facts = await self._gather(parameters)
+        for rule, each in zip(rules, parameters, strict=True):
+            await self._store(rule, each, check_rule(each, rule["queue_pattern"], facts), facts)
+
+    async def _gather(self, parameters: list[kinds.Parameters]) -> Facts:
+        database, taken_at = self._database, now()
+        queues, health = await asyncio.gather(self._queues.read(), self._broker.health())
+        facts = Facts(
+            taken_at=taken_at,
+            queues=queues,
+            health=health,
+            ingest=await read_ingest_status(database, taken_at - timedelta(days=1)),
+            carries_events=self._broker.reaches_workers,
+            findings=await Findings.load_fresh(database, self._settings),
+        )
+        for minutes in {each.minutes for each in parameters if isinstance(each, kinds.QueueGrowing)}:
+            rows = await database.fetch(_queries["samples"], taken_at - timedelta(minutes=minutes))
+            facts.samples[minutes] = {queue: list(zip(*columns, strict=True)) for queue, *columns in rows}
+        # Without fresh flows the rollups are not being kept up either.
+        if flows := await Flows.load(database, fresh_seconds(self._settings)):
+            facts.runs[WAIT_WINDOW_SECONDS / 60] = {name: flow.recent for name, flow in flows.queues.items()}
+            wanted = {p.minutes for p in parameters if isinstance(p, kinds.QueueWait | kinds.FailureRate)}
+            self._windows = {minutes: await self._window(minutes) for minutes in wanted - facts.runs.keys()}
+            facts.runs.update({minutes: figures for minutes, (_, figures) in self._windows.items()})
+        return facts
+
+    async def _window(self, minutes: float) -> tuple[float, dict[str, RunFigures]]:
+        """A long window is costly and changes slowly, so it is kept a second for each of its minutes."""
+        kept, moment = self._windows.get(minutes), now()
+        if kept and moment.timestamp() - kept[0] < min(minutes, 60):
+            return kept
+        since = moment - timedelta(minutes=minutes)
+        return moment.timestamp(), await read_run_figures(self._database, since, "queue")
+
+    async def _store(
+        self, rule: asyncpg.Record, parameters: kinds.Parameters, check: Check, facts: Facts
+    ) -> None:
+        check = check._replace(verdicts={storable(key): verdict for key, verdict in check.verdicts.items()})
+        reason = explain_unchecked(check)
+        if not (reason or check.verdicts or rule["queue_pattern"] == kinds.EVERY_QUEUE):
+            reason = None if isinstance(parameters, kinds.Doctor) else _NO_QUEUE
+        lasting_seconds = parameters.minutes * 60 if isinstance(parameters, kinds.Lasting) else 0
+        async with self._database.transaction() as connection:
+            pending = await connection.fetchval(
+                _queries["lock"],
+                rule["id"],
+                rule["updated_at"],
+                facts.taken_at,
+                fresh_seconds(self._settings),
+            )
+            if pending is None:
+                return
+            open_ids = await read_open_incidents(connection, rule["id"])
+            plan = plan_transitions(check, open_ids, pending, lasting_seconds, facts.taken_at.timestamp())
+            await resolve_incidents(
+                connection, {open_ids[key]: _text(why) for key, why in plan.resolved.items()}
+            )
+            if plan.active:
+                rows = [
+                    (
+                        subject,
+                        verdict.queue and storable(verdict.queue),
+                        _text(verdict.text),
+                        not verdict.firing,
+                    )
+                    for subject, verdict in plan.active.items()
+                ]
+                await connection.execute(_queries["open_or_update"], rule["id"], *zip(*rows, strict=True))
+                await connection.execute(_queries["announce"], rule["id"])
+            await connection.execute(
+                _queries["note_check"], rule["id"], facts.taken_at, reason and _text(reason), plan.pending
+            )
+
+
+def _text(text: str) -> str:
+    return cut(storable(text), _TEXT_LIMIT)

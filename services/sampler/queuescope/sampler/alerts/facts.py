@@ -1,0 +1,26 @@
+"""What one round of checks is judged on."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from queuescope.shared.brokers.health import BrokerHealth
+from queuescope.shared.findings import Findings
+from queuescope.shared.ingest_status import IngestStatus
+from queuescope.shared.queues import QueueList
+from queuescope.shared.run_figures import RunFigures
+
+# (epoch seconds, depth), oldest first.
+Samples = list[tuple[float, int]]
+
+
+@dataclass(frozen=True)
+class Facts:
+    taken_at: datetime
+    queues: QueueList
+    health: BrokerHealth
+    ingest: IngestStatus
+    carries_events: bool
+    findings: Findings | None
+    # These two are by a window's minutes, then by queue. A window whose figures are unknown is left out.
+    runs: dict[float, dict[str, RunFigures]] = field(default_factory=dict)
+    samples: dict[float, dict[str, Samples]] = field(default_factory=dict)
