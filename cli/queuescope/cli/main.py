@@ -16,6 +16,7 @@ COMMANDS = {
     "api": "queuescope.cli.services:api",
     "check": "queuescope.cli.check:check",
     "queues": "queuescope.cli.queues:queues",
+    "doctor": "queuescope.cli.doctor:doctor",
     "prune": "queuescope.cli.prune:prune_command",
     "migrate": "queuescope.cli.migrate:migrate_command",
     "user": "queuescope.cli.accounts:user",

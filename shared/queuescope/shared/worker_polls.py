@@ -136,6 +136,7 @@ def _from_stats(stats: dict[str, Any]) -> WorkerReport:
         autoscale_max=(stats.get("autoscaler") or {}).get("max"),
         prefetch_count=stats.get("prefetch_count"),
         tasks_started=sum((stats.get("total") or {}).values()),
+        started_names=[label(name) for name in stats.get("total") or ()],
         transport_options={name: options[name] for name in ADOPTED_OPTIONS if name in options},
     )
 

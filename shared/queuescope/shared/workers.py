@@ -58,6 +58,7 @@ class WorkerReport(BaseModel):
     autoscale_max: int | None = None
     prefetch_count: int | None = None
     tasks_started: int | None = None
+    started_names: list[str] = []
     transport_options: dict[str, Any] | None = None
     queues: list[ConsumedQueue] | None = None
     running: list[HeldTask] | None = None

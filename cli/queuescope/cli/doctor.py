@@ -1,0 +1,107 @@
+"""`queuescope doctor`."""
+
+import shutil
+import sys
+import textwrap
+from typing import Any
+
+import click
+
+from queuescope.cli.client import Client, segment, with_client
+from queuescope.cli.terminal import duration, number, plain, print_json, print_table
+from queuescope.shared.errors import InvalidInput, QueuescopeError
+
+_FOUND, _UNKNOWN = 1, 2
+_COLOURS = {"critical": "red", "warning": "yellow"}
+
+
+@click.command()
+@click.option("--what-if", "queue", metavar="QUEUE", help="Predict the queue's waits under other settings.")
+@click.option("--minutes", type=float, help="How much history --what-if replays.  [default: 60]")
+@with_client
+def doctor(client: Client, as_json: bool, queue: str | None, minutes: float | None) -> None:
+    """Say why tasks wait, and how to fix it.
+
+    Exits with 1 when there are findings, and with 2 when it could not check or predict.
+    """
+    try:
+        if queue is None and minutes is not None:
+            raise InvalidInput("--minutes goes with --what-if QUEUE.")
+        if queue == "":
+            raise InvalidInput("--what-if needs the name of a queue.")
+        if queue is None:
+            answer = client.get("/api/doctor")
+        else:
+            body = {} if minutes is None else {"minutes": minutes}
+            answer = client.request("POST", f"/api/queues/{segment(queue)}/what-if", body)
+        if as_json:
+            print_json(answer)
+        if answer["reason"]:
+            raise QueuescopeError(answer["reason"])
+    except QueuescopeError as error:
+        click.echo(f"Error: {plain(error)}", err=True)
+        sys.exit(_UNKNOWN)
+    if not as_json:
+        (_print_diagnosis if queue is None else _print_what_if)(answer)
+    if answer.get("findings"):
+        sys.exit(_FOUND)
+
+
+def _print_diagnosis(answer: dict[str, Any]) -> None:
+    for finding in answer["findings"]:
+        severity = click.style(finding["severity"].upper(), fg=_COLOURS[finding["severity"]], bold=True)
+        click.echo(f"{severity} {finding['kind']}, since {_time(finding['since'])}")
+        _paragraph(finding["summary"], 2)
+        for position, fix in enumerate(finding["fixes"], 1):
+            _paragraph(f"{position}. {'First aid: ' if fix['first_aid'] else ''}{fix['title']}", 2)
+            _print_fix([fix["setting"], fix["command"]], fix["cost"])
+        for text in finding["will_not_help"]:
+            _paragraph(f"Will not help: {text}", 2)
+        click.echo()
+    for text in answer["unchecked"]:
+        _paragraph(f"Not checked: {text}", 0)
+    found = len(answer["findings"])
+    click.echo(f"{found or 'No'} finding{'s' * (found != 1)} at {_time(answer['checked_at'])}.")
+
+
+def _print_what_if(answer: dict[str, Any]) -> None:
+    _paragraph(f"{answer['runs']:,} runs of {answer['queue']} since {_time(answer['since'])}.", 0)
+    _paragraph(answer["match"]["summary"], 0)
+    click.echo()
+    predicted = [scenario for scenario in answer["scenarios"] if scenario["wait"]]
+    headings = ("scenario", ">workers", ">slots", ">wait p50", ">wait p95", ">p95 range")
+    print_table(headings, map(_scenario_row, predicted))
+    for scenario in answer["scenarios"]:
+        if scenario["name"] != "current":
+            click.echo(f"\n  {plain(scenario['name'])}")
+            if scenario["reason"]:
+                _paragraph(f"Does not apply. {scenario['reason']}", 5)
+            else:
+                _print_fix([*scenario["settings"], *scenario["commands"]], scenario["cost"])
+
+
+def _scenario_row(scenario: dict[str, Any]) -> list[str]:
+    return [
+        scenario["name"],
+        *(number(scenario[field]) for field in ("workers", "slots")),
+        *(duration(scenario["wait"][field]) for field in ("p50", "p95")),
+        " to ".join(map(duration, scenario["p95_range"] or ())) or "-",
+    ]
+
+
+def _print_fix(code: list[str | None], cost: str) -> None:
+    """Code is never wrapped, so that it can be copied."""
+    for line in (line for block in code if block for line in block.split("\n")):
+        click.secho(f"       {plain(line)}", fg="cyan")
+    _paragraph(f"Cost: {cost}", 5)
+
+
+def _paragraph(text: str, indent: int) -> None:
+    # In a pipe a sentence stays on one line, where grep finds it.
+    width = min(shutil.get_terminal_size().columns, 110) if sys.stdout.isatty() else sys.maxsize
+    lines = textwrap.wrap(plain(text), max(width - indent - 3, 20), break_on_hyphens=False)
+    click.echo(" " * indent + f"\n{' ' * (indent + 3)}".join(lines))
+
+
+def _time(iso_time: str) -> str:
+    return f"{iso_time[:10]} {iso_time[11:19]} UTC"

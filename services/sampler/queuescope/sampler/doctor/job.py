@@ -1,0 +1,184 @@
+"""Gathers what the rules need after each poll, and stores their findings."""
+
+import time
+from collections import deque
+from datetime import timedelta
+
+from queuescope.sampler.doctor import broker_setup
+from queuescope.sampler.doctor.consumers import find_missing_consumers, find_stalled_workers
+from queuescope.sampler.doctor.events import EventRecord, Mark, Started, find_disabled_events
+from queuescope.sampler.doctor.facts import Facts, is_complete
+from queuescope.sampler.doctor.mixed_runtimes import find_mixed_runtimes
+from queuescope.sampler.doctor.persistence import SLACK, Persistence
+from queuescope.sampler.doctor.starvation import find_starvation
+from queuescope.sampler.doctor.unacked import find_distant_etas, find_orphans
+from queuescope.sampler.doctor.wording import some_of
+from queuescope.sampler.observation import Observation
+from queuescope.sampler.watcher import Watcher
+from queuescope.shared.brokers.base import Broker
+from queuescope.shared.brokers.redis import RedisBroker
+from queuescope.shared.database import Database
+from queuescope.shared.errors import BrokerUnavailable
+from queuescope.shared.findings import Finding, Findings
+from queuescope.shared.held_state import Evidence, shortest_visibility_timeout
+from queuescope.shared.held_verdicts import judge_all
+from queuescope.shared.ingest_status import read_ingest_status
+from queuescope.shared.queue_snapshots import WAIT_WINDOW_SECONDS, fresh_seconds
+from queuescope.shared.resources import load_queries
+from queuescope.shared.run_timings import read_timings
+from queuescope.shared.settings import Settings
+from queuescope.shared.snapshots import now
+
+# However quick the polls, nothing briefer is worth a finding.
+_SHORTEST_POLL_SECONDS = 1.0
+_UNSENT_REMEMBERED_POLLS = 120
+_RUNS_PER_QUEUE = 20_000
+_MARKS = 50
+_INGEST_BEHIND = timedelta(seconds=15)
+
+_queries = load_queries(__file__, "doctor")
+
+
+class Doctor:
+    def __init__(self, settings: Settings, database: Database, broker: Broker, watcher: Watcher) -> None:
+        self._settings = settings
+        self._database = database
+        self._broker = broker
+        self._watcher = watcher
+        self._poll = timedelta(seconds=max(settings.worker_poll_interval_seconds, _SHORTEST_POLL_SECONDS))
+        self._persistence = Persistence(self._poll)
+        self._resumed = False
+        self._recent: deque[Observation] = deque()
+        self._marks: deque[Mark] = deque(maxlen=_MARKS)
+        self._events = EventRecord()
+        self._mixed: list[Finding] = []
+        self._study_at = 0.0
+
+    async def check(self) -> None:
+        seen = self._watcher.latest
+        if seen is None or (self._recent and seen is self._recent[-1]):
+            return
+        self._marks.append(Mark.of(seen, now()))
+        earlier = self._earlier_than(seen)
+        if earlier is None:
+            return
+        database = self._database
+        if not self._resumed and (last := await Findings.load(database, 2 * fresh_seconds(self._settings))):
+            self._persistence.resume(last.findings, seen.began_at)
+        self._resumed = True
+        paused = {row["queue"] for row in await database.fetch(_queries["paused"])}
+        facts = Facts(seen, earlier, paused, self._settings.worker_silence_seconds)
+        unheard = _unheard(facts, seen)
+        unchecked = [f"What {some_of(unheard)} holds: no complete reply."] if unheard else []
+        if not await self._follow_events(seen):
+            unchecked.append("Disabled events and mixed runtimes: ingest is down or behind.")
+        suspected = [
+            *find_starvation(facts),
+            *find_missing_consumers(facts),
+            *find_stalled_workers(facts),
+            *find_disabled_events(facts, self._events),
+            *self._mixed,
+        ]
+        partly_blind = bool(unheard or _unheard(facts, earlier))
+        if isinstance(self._broker, RedisBroker):
+            suspected += await self._check_unacked(facts, self._broker)
+            try:
+                suspected += await self._check_redis(facts, self._broker)
+            except BrokerUnavailable as error:
+                unchecked.append(f"Redis's own settings: {error}")
+        findings = self._persistence.confirm(suspected, seen.began_at, partly_blind=partly_blind)
+        await Findings(findings=findings, unchecked=unchecked).save(database)
+
+    async def study_runtimes(self) -> None:
+        """Apart from `check`, which must not wait for it. It may take a twentieth of the time."""
+        seen, began = self._watcher.latest, time.monotonic()
+        if seen is None or began < self._study_at:
+            return
+        since = now() - timedelta(seconds=WAIT_WINDOW_SECONDS)
+        mixed: list[Finding] = []
+        for queue in sorted({queue for report in seen.poll.reports.values() for queue in report.queue_names}):
+            timings = await read_timings(self._database, queue, since, _RUNS_PER_QUEUE)
+            if any(find_mixed_runtimes(queue, timings)):
+                # Once the long tasks are routed elsewhere, their past runs here no longer count.
+                for row in await self._database.fetch(_queries["moved_away"], queue, list(timings)):
+                    del timings[row["name"]]
+                mixed += find_mixed_runtimes(queue, timings)
+        self._mixed = mixed
+        self._study_at = began + max(20 * (time.monotonic() - began), 2 * self._poll.total_seconds())
+
+    def _earlier_than(self, seen: Observation) -> Observation | None:
+        """The latest observation that is a whole poll older. Workers that arrive cause polls in between."""
+        recent, cutoff = self._recent, seen.began_at - (1 - SLACK) * self._poll
+        if recent and recent[-1].polling_since != seen.polling_since:
+            recent.clear()
+        recent.append(seen)
+        while len(recent) > 1 and recent[1].began_at <= cutoff:
+            recent.popleft()
+        return recent[0] if recent[0].began_at <= cutoff else None
+
+    async def _follow_events(self, seen: Observation) -> bool:
+        """Compares the polls with the stored events, as far as ingest has come. False when it is far behind."""
+        database, marks = self._database, self._marks
+        self._events.forget(seen, _UNSENT_REMEMBERED_POLLS * self._poll)
+        stored_until = await database.fetchval(_queries["stored_until"])
+        if stored_until is None:
+            return False
+        # A sent event can arrive a little after the received one.
+        settled = [mark for mark in marks if mark.ended_at + timedelta(seconds=1) <= stored_until]
+        if len(settled) > 1:
+            await self._compare(settled[0], settled[-1])
+            for _ in settled[1:]:
+                marks.popleft()
+        return bool(seen.began_at - stored_until < _INGEST_BEHIND)
+
+    async def _compare(self, first: Mark, last: Mark) -> None:
+        database, names = self._database, list(last.workers)
+        if not await database.fetchval(_queries["is_covered"], first.began_at, last.ended_at):
+            self._events.note_gap()
+            return
+        queues = ["", *{queue for worker in last.workers.values() for queue in worker.queues}]
+        rows = await database.fetch(_queries["started"], first.began_at, last.ended_at, queues, names)
+        runs = [Started(*row) for row in rows]
+        heard = {run.worker for run in runs}
+        others = [name for name in names if name not in heard]
+        heard |= {row["name"] for row in await database.fetch(_queries["heard"], first.began_at, others)}
+        self._events.note(first, last, runs, heard)
+
+    async def _check_unacked(self, facts: Facts, broker: RedisBroker) -> list[Finding]:
+        seen, silence_seconds = facts.seen, facts.silence_seconds
+        timeout = shortest_visibility_timeout(seen.poll.reports.values(), broker.layout.visibility_timeout)
+        found = list(find_distant_etas(facts, timeout))
+        # Judging reads the messages' runs, so it is kept to those that a dead worker can have taken.
+        taken_by = seen.began_at.timestamp() - silence_seconds / 2
+        entries = [entry for entry in seen.unacked or () if entry.taken_at < taken_by]
+        dead = [worker for worker in seen.silent if worker.is_dead(silence_seconds)]
+        if entries and dead:
+            since = now() - timedelta(seconds=max(worker.silent_seconds for worker in dead) + 1)
+            ingest = await read_ingest_status(self._database, since)
+            replied = seen.poll.reports.keys()
+            evidence = Evidence(
+                seen.workers, replied, seen.began_at, seen.polling_since, silence_seconds, ingest
+            )
+            verdicts = await judge_all(self._database, entries, evidence)
+            found += find_orphans(facts, zip(entries, verdicts, strict=True), timeout)
+        return found
+
+    async def _check_redis(self, facts: Facts, broker: RedisBroker) -> list[Finding]:
+        seen = facts.seen
+        found = [
+            *broker_setup.find_stray_lists(facts, await broker.stray_lists(seen.depths)),
+            *broker_setup.find_differing_options(facts, self._settings.broker_transport_options),
+        ]
+        if not (seen.workers or broker.bindings):
+            prefixes = await broker.other_key_prefixes()
+            found += broker_setup.find_other_prefix(broker.layout.global_keyprefix, prefixes)
+        details, _ = await broker.describe()
+        return [*found, *broker_setup.find_eviction_risk(details["memory"])]
+
+
+def _unheard(facts: Facts, seen: Observation) -> list[str]:
+    """The workers that seem to be there, and did not answer in full."""
+    return [
+        *(name for name, report in seen.poll.reports.items() if not is_complete(report)),
+        *(worker.name for worker in seen.silent if worker.is_online(facts.silence_seconds)),
+    ]

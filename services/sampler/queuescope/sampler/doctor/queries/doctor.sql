@@ -1,0 +1,35 @@
+-- name: paused
+SELECT queue FROM queue_pauses;
+
+-- name: stored_until
+SELECT upper(covered) FROM installation;
+
+-- name: is_covered
+SELECT covered @> tstzrange($1, $2) FROM installation;
+
+-- name: started
+-- Run times are by the workers' clocks, so `behind` reaches back as far as the slowest of those.
+-- A run with an ETA or a retry may have been sent long before, and proves nothing by lacking a sent event.
+WITH clock AS (
+    SELECT coalesce(least(max(heard_at - alive_at), interval '1 hour'), interval '0') AS behind
+    FROM workers WHERE name = ANY($4::text[]) AND heard_at > $1::timestamptz - interval '1 minute'
+)
+SELECT worker, task_name,
+       count(sent_at) AS with_sent_event,
+       count(*) FILTER (
+           WHERE sent_at IS NULL AND eta IS NULL AND retries = 0 AND received_at BETWEEN $1 AND $2
+       ) AS without_sent_event
+FROM runs
+WHERE coalesce(queue, '') = ANY($3::text[]) AND worker = ANY($4::text[])
+  AND started_at >= $1::timestamptz - (SELECT greatest(behind, interval '0') FROM clock)
+GROUP BY worker, task_name;
+
+-- name: heard
+-- A retry clears a run's start, and a run's queue can be wrong, so `started` alone would miss some.
+SELECT name FROM unnest($2::text[]) AS name
+WHERE EXISTS (SELECT FROM runs WHERE worker = name COLLATE "C" AND first_seen_at >= $1);
+
+-- name: moved_away
+-- The task names whose latest run went to another queue.
+SELECT name FROM unnest($2::text[]) AS name
+WHERE (SELECT queue FROM runs WHERE task_name = name COLLATE "C" ORDER BY first_seen_at DESC LIMIT 1) <> $1;
