@@ -98,26 +98,27 @@ class Pauses:
                 # Never to all workers: one that was not recorded would not be resumed.
                 await self._broker.ask(Command("cancel_consumer", {"queue": queue}, list(consumers)))
 
-    async def restart(self, queue: str, names: Collection[str]) -> tuple[list[str], list[str]]:
+    async def restart(self, queue: str, names: Collection[str]) -> tuple[set[str], set[str]]:
         """Starts those of the named workers that a pause stopped, unless the queue is paused.
 
-        Returns the workers that consume again, and those that did not confirm it.
+        Returns the workers that consume again, and those that need no resume since they have restarted.
         """
         reports = (await poll_workers(self._broker, delayed=False, destination=names)).reports
         async with self.locked(queue) as record:
             if await record.is_paused():
-                return [], []
+                return set(), set()
             stopped = [each for each in await record.stopped() if each.worker in names]
             replaced = [each for each in stopped if _is_replaced(each, reports.get(each.worker))]
             await record.forget(replaced)
             owed = [each for each in stopped if each not in replaced]
             await asyncio.gather(*map(self._broker.ask, _add_commands(queue, owed)))
-        answering = [each.worker for each in owed if each.worker in reports]
+        # This includes any that the sampler started a moment ago.
+        answering = reports.keys() - {each.worker for each in replaced}
         started = await self.confirm(queue, answering, consuming=True)
         async with self.locked(queue) as record:
             if not await record.is_paused():
                 await record.forget([each for each in owed if each.worker in started])
-        return sorted(started), [each.worker for each in owed if each.worker not in started]
+        return started, {each.worker for each in replaced}
 
     async def confirm(self, queue: str, names: Collection[str], *, consuming: bool) -> set[str]:
         """The workers seen in the wanted state. A worker says "ok" before it acts, so that proves nothing."""

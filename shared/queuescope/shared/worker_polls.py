@@ -43,15 +43,22 @@ async def poll_workers(
     delayed: bool = True,
     destination: Collection[str] | None = None,
     timeout_seconds: float = REPLY_SECONDS,
+    bindings: Iterable[Binding] = (),
 ) -> Poll:
-    """Leaves `config` to `ask_configs`. A worker with very many ETA tasks is slow to list the delayed."""
+    """Leaves `config` to `ask_configs`. A worker with very many ETA tasks is slow to list the delayed.
+
+    `bindings` name the queue of a task that a worker holds from a queue that it no longer consumes.
+    """
+    known = Routes(bindings)
     methods = ["stats", "active_queues", "active", "reserved", *(["scheduled"] if delayed else ())]
     answers = await _ask_all(
         broker, [Command(method, {}, destination) for method in methods], timeout_seconds
     )
     names = {name for replies in answers for name in replies.by_worker}
     reports = {
-        name: _report({m: replies.by_worker.get(name) for m, replies in zip(methods, answers, strict=True)})
+        name: _report(
+            {m: replies.by_worker.get(name) for m, replies in zip(methods, answers, strict=True)}, known
+        )
         for name in names
     }
     return Poll(reports, answers[0].unreadable, answers[0].listeners)
@@ -94,7 +101,7 @@ def _unless_unreadable(parse: Callable[..., Parsed], reply: Any, *more: Any) -> 
         return None
 
 
-def _report(replies: dict[str, Any]) -> WorkerReport:
+def _report(replies: dict[str, Any], known: Routes) -> WorkerReport:
     report = _unless_unreadable(_from_stats, replies["stats"]) or WorkerReport()
     report.queues = _unless_unreadable(_queues, replies["active_queues"])
     routes = Routes(bindings_of(report.queues or ()))
@@ -102,11 +109,11 @@ def _report(replies: dict[str, Any]) -> WorkerReport:
 
     def held(request: dict[str, Any], eta: str | None = None) -> HeldTask:
         delivery = request.get("delivery_info") or {}
-        queue = routes.queue_for(delivery.get("exchange") or "", delivery.get("routing_key") or "")
+        route = delivery.get("exchange") or "", delivery.get("routing_key") or ""
         return HeldTask(
             task_id=label(request["id"]),
             task_name=label(request["name"]),
-            queue=queue or only_queue,
+            queue=routes.queue_for(*route) or known.queue_for(*route) or only_queue,
             started_at=moment(request.get("time_start")),
             eta=moment(epoch_seconds(eta)),
             acknowledged=bool(request.get("acknowledged")),

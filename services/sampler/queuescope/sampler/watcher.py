@@ -64,7 +64,7 @@ class Watcher:
         began_at = now()
         topology = await adopt_topology(database, broker)
         poll = await self._poll(
-            {worker.name: worker for worker in await load_workers(database, _REMEMBERED_SECONDS)}
+            {worker.name: worker for worker in await load_workers(database, _REMEMBERED_SECONDS)}, topology
         )
         self._polling_since = self._polling_since or began_at
         await self._store_reports(poll)
@@ -101,10 +101,10 @@ class Watcher:
         ).save(database)
         self._latest = seen
 
-    async def _poll(self, before: dict[str, Worker]) -> Poll:
+    async def _poll(self, before: dict[str, Worker], topology: Topology) -> Poll:
         """What is asked for less often is carried over from a worker's last report."""
         asks_delayed = time.monotonic() >= self._delayed_at
-        poll = await poll_workers(self._broker, delayed=asks_delayed)
+        poll = await poll_workers(self._broker, delayed=asks_delayed, bindings=topology.bindings)
         for name, report in poll.reports.items():
             last = before[name].report if name in before else None
             if last and last.pid == report.pid and (last.uptime_seconds or 0) <= (report.uptime_seconds or 0):

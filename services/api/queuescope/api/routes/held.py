@@ -21,7 +21,9 @@ from queuescope.shared.queues import NO_POLL
 from queuescope.shared.snapshots import now
 
 routes = Routes()
-_REDIS_ONLY = "Only Redis shows unacknowledged messages. RabbitMQ requeues them itself when a worker's connection closes."
+_REDIS_ONLY = (
+    "Only Redis shows unacknowledged messages. RabbitMQ requeues them itself when a worker disconnects."
+)
 
 
 class HeldQuery(PageQuery):

@@ -1,5 +1,6 @@
 """Pausing and resuming a queue."""
 
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from pydantic import BaseModel, Field
@@ -8,12 +9,14 @@ from queuescope.api.access.roles import Role
 from queuescope.api.audit import record_audit
 from queuescope.api.context import Call, Context
 from queuescope.api.endpoints import Routes
+from queuescope.shared.brokers.base import Broker
 from queuescope.shared.brokers.redis import RedisBroker
 from queuescope.shared.errors import BrokerUnavailable, Conflict, NotFound
 from queuescope.shared.pauses import Pauses, Reports, consumers_of
+from queuescope.shared.routing import Routes as QueueRoutes
 from queuescope.shared.topology import adopt_topology
-from queuescope.shared.worker_polls import Poll, poll_workers
-from queuescope.shared.workers import HeldTask, load_workers
+from queuescope.shared.worker_polls import Poll, bindings_of, poll_workers
+from queuescope.shared.workers import ConsumedQueue, HeldTask, load_workers
 
 routes = Routes()
 
@@ -52,16 +55,17 @@ async def pause_queue(call: Call, name: str) -> PauseResult:
             await record_audit(
                 record.connection, call.username, "pause", name, {"workers": sorted(consumers)}
             )
-        stopped_before = {each.worker for each in await record.stopped()}
+        before = {
+            each.worker: each.declaration for each in await record.stopped() if each.worker in poll.reports
+        }
     context.queues.forget()
+    told = before | consumers
     stopped: set[str] = set()
     # The pause is stored, so the sampler finishes what an outage interrupts.
     with suppress(BrokerUnavailable):
         await pauses.stop(name, consumers)
-        answering = (stopped_before | consumers.keys()) & poll.reports.keys()
-        stopped = await pauses.confirm(name, answering, consuming=False)
-    unconfirmed = sorted(consumers.keys() - stopped)
-    return await _result(context, name, sorted(stopped), unconfirmed, paused=True, changed=changed)
+        stopped = await pauses.confirm(name, told.keys() & poll.reports.keys(), consuming=False)
+    return await _result(context, name, told, stopped, paused=True, changed=changed)
 
 
 @routes.post("/api/queues/{name}/resume", role=Role.OPERATOR)
@@ -71,16 +75,17 @@ async def resume_queue(call: Call, name: str) -> PauseResult:
     pauses = Pauses(context.database, context.broker)
     await _ask_workers(context)
     async with pauses.locked(name) as record:
-        unconfirmed = [each.worker for each in await record.stopped()]
+        told = {each.worker: each.declaration for each in await record.stopped()}
         if changed := await record.end():
-            await record_audit(record.connection, call.username, "resume", name, {"workers": unconfirmed})
+            await record_audit(record.connection, call.username, "resume", name, {"workers": list(told)})
     if not changed:
         await _require_known(context, name)
     context.queues.forget()
-    started: list[str] = []
+    started: set[str] = set()
     with suppress(BrokerUnavailable):
-        started, unconfirmed = await pauses.restart(name, unconfirmed)
-    return await _result(context, name, started, unconfirmed, paused=False, changed=changed)
+        started, replaced = await pauses.restart(name, told)
+        told = {worker: declared for worker, declared in told.items() if worker not in replaced}
+    return await _result(context, name, told, started, paused=False, changed=changed)
 
 
 async def _ask_workers(context: Context) -> Poll:
@@ -104,13 +109,22 @@ async def _require_known(context: Context, name: str) -> None:
 
 
 async def _result(
-    context: Context, queue: str, workers: list[str], unconfirmed: list[str], *, paused: bool, changed: bool
+    context: Context,
+    queue: str,
+    told: Mapping[str, ConsumedQueue],
+    confirmed: Collection[str],
+    *,
+    paused: bool,
+    changed: bool,
 ) -> PauseResult:
+    broker = context.broker
+    # A stopped worker no longer lists the queue, so it cannot say which of its tasks came from there.
+    bindings = {*(await adopt_topology(context.database, broker)).bindings, *bindings_of(told.values())}
     holdings: list[Holding] = []
     try:
-        reports = (await poll_workers(context.broker, destination=[*workers, *unconfirmed])).reports
-        holdings = [_holding(name, queue, reports) for name in sorted([*workers, *unconfirmed])]
-        still_held = await _count_still_held(context, queue, reports, holdings)
+        reports = (await poll_workers(broker, destination=told, bindings=bindings)).reports
+        holdings = [_holding(name, queue, reports) for name in sorted(told)]
+        still_held = await _count_still_held(broker, queue, QueueRoutes(bindings), reports, holdings)
         reason = "A worker did not say what it holds." if still_held is None else None
     except BrokerUnavailable as error:
         still_held, reason = None, str(error)
@@ -118,8 +132,8 @@ async def _result(
         queue=queue,
         paused=paused,
         changed=changed,
-        workers=workers,
-        unconfirmed=unconfirmed,
+        workers=sorted(confirmed),
+        unconfirmed=sorted(told.keys() - confirmed),
         still_held=still_held,
         holdings=holdings,
         reason=reason,
@@ -139,15 +153,15 @@ def _holding(name: str, queue: str, reports: Reports) -> Holding:
 
 
 async def _count_still_held(
-    context: Context, queue: str, reports: Reports, holdings: list[Holding]
+    broker: Broker, queue: str, routes: QueueRoutes, reports: Reports, holdings: list[Holding]
 ) -> int | None:
-    if not isinstance(context.broker, RedisBroker):
+    if not isinstance(broker, RedisBroker):
         counts = [count for each in holdings for count in (each.reserved, each.delayed)]
         return None if None in counts else sum(filter(None, counts))
     # Redis also shows what workers leave out, such as rate-limited tasks.
     running = {task.task_id for report in reports.values() for task in report.running or ()}
     return sum(
-        message.queue == queue and header.task_id not in running
-        for message in (await context.held.get()).messages or ()
-        if (header := message.entry.header)
+        routes.queue_for(header.exchange, header.routing_key) == queue and header.task_id not in running
+        for entry in await broker.unacked()
+        if (header := entry.header)
     )
