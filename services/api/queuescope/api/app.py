@@ -16,10 +16,13 @@ from queuescope.api.routes import (
     audit,
     auth,
     broker,
+    cancels,
     doctor,
     held,
     insights,
+    messages,
     metrics,
+    operations,
     pauses,
     pools,
     queues,
@@ -34,6 +37,9 @@ from queuescope.shared.service import database_problem, probe_routes
 
 ROUTE_MODULES = (
     queues,
+    messages,
+    operations,
+    cancels,
     held,
     pauses,
     pools,

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from queuescope.api.access.roles import Role
 from queuescope.api.held.reading import HeldReading, read_held
 from queuescope.api.metrics.scrape import Scraper
+from queuescope.api.pages.readings import PageReadings
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.brokers.health import BrokerHealth
 from queuescope.shared.database import Database
@@ -24,6 +25,11 @@ class Context:
     queues: QueueReader
     broker_health: SharedReading[BrokerHealth]
     what_if_turn: asyncio.Lock = field(default_factory=asyncio.Lock, kw_only=True)
+    # One walk through a whole queue at a time, so that several together do not crowd out the workers.
+    scan_turn: asyncio.Lock = field(default_factory=asyncio.Lock, kw_only=True)
+    amqp_look_turn: asyncio.Lock = field(default_factory=asyncio.Lock, kw_only=True)
+    operation_tasks: set[asyncio.Task[None]] = field(default_factory=set, kw_only=True)
+    page_readings: PageReadings = field(default_factory=PageReadings, kw_only=True)
 
     @classmethod
     def of(cls, settings: Settings, database: Database, broker: Broker) -> "Context":

@@ -23,8 +23,8 @@ _NEWEST_SEARCHED = 10_000
 _queries = load_queries(__file__, "runs")
 
 
-def _with_filter(name: str) -> str:
-    return _queries["matching"] + _queries[name]
+def matching_query(query: str) -> str:
+    return _queries["matching"] + query
 
 
 class Status(Choice):
@@ -133,14 +133,16 @@ async def find_runs(context: Context, query: RunQuery) -> RunPage:
 
 async def _list(context: Context, arguments: list[Any], page: tuple[Any, ...]) -> tuple[list[str], int, bool]:
     database = context.database
-    task_ids, total = (await database.fetch(_with_filter("page"), *arguments, *page, EXACT_TOTAL + 1))[0]
+    task_ids, total = (
+        await database.fetch(matching_query(_queries["page"]), *arguments, *page, EXACT_TOTAL + 1)
+    )[0]
     if total <= EXACT_TOTAL:
         return task_ids, total, False
     return task_ids, max(await _estimate(context, arguments), total), True
 
 
 async def _estimate(context: Context, arguments: list[Any]) -> int:
-    plan = await context.database.fetchval(_queries["explain"] + _with_filter("all"), *arguments)
+    plan = await context.database.fetchval(_queries["explain"] + matching_query(_queries["all"]), *arguments)
     return int(orjson.loads(plan)[0]["Plan"]["Plan Rows"])
 
 
@@ -149,14 +151,16 @@ async def _search(
 ) -> tuple[list[str], int, bool]:
     database = context.database
     unsearched = [*arguments[:4], None, *arguments[5:]]
-    since = await database.fetchval(_with_filter("start_of_newest"), *unsearched, *page[:2], _NEWEST_SEARCHED)
+    since = await database.fetchval(
+        matching_query(_queries["start_of_newest"]), *unsearched, *page[:2], _NEWEST_SEARCHED
+    )
     if since:
         newest = [*arguments[:5], since, *arguments[6:]]
-        task_ids, found = (await database.fetch(_with_filter("search"), *newest, *page, False))[0]
+        task_ids, found = (await database.fetch(matching_query(_queries["search"]), *newest, *page, False))[0]
         if len(task_ids) == page[2]:
             scale = max(await _estimate(context, unsearched) / _NEWEST_SEARCHED, 1)
             return task_ids, round(found * scale), True
-    task_ids, total = (await database.fetch(_with_filter("search"), *arguments, *page, True))[0]
+    task_ids, total = (await database.fetch(matching_query(_queries["search"]), *arguments, *page, True))[0]
     return task_ids, total, False
 
 

@@ -7,6 +7,7 @@ import structlog
 from queuescope.api.access.accounts import ensure_first_admin
 from queuescope.api.app import create_app
 from queuescope.api.context import Context
+from queuescope.api.operations.runner import running_operations
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.database import Database
 from queuescope.shared.errors import DatabaseUnavailable
@@ -25,8 +26,9 @@ async def serve(settings: Settings) -> None:
             await _prepare_database(context)
             started.set()
             _log.info("api_ready", host=settings.host, port=port, url_prefix=settings.url_prefix)
-            # Logs an outage and its end once, where a line for each failed request would flood the log.
-            await repeat("database", 5, lambda: database.fetchval("SELECT 1"))
+            async with running_operations(context):
+                # Logs an outage and its end once, where a line for each failed request would flood the log.
+                await repeat("database", 5, lambda: database.fetchval("SELECT 1"))
 
 
 async def _prepare_database(context: Context) -> None:
