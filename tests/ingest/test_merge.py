@@ -118,6 +118,14 @@ SEQUENCES = {
             "worker": B,
         },
     ),
+    "restored after its worker died": (
+        [*BEGUN, received(ID, T + 90, worker=B)],
+        {"status": "queued", "worker": B, "started_at": None, "received_at": at(1)},
+    ),
+    "delivered twice while it runs": (
+        [*BEGUN, received(ID, T + 90, worker=B), succeeded(91)],
+        {"status": "succeeded", "worker": A, "started_at": at(2), "wait_seconds": 2},
+    ),
     "reject without requeue": ([*BEGUN, step("rejected", 3, requeue=False)], {"status": "rejected"}),
     "reject without requeue on 5.7": (
         [*BEGUN, step("failed", 3, exception="Reject()", traceback=""), step("rejected", 3.1, requeue=False)],

@@ -74,7 +74,10 @@ def displayable(text: str, limit: int = ARGUMENT_LIMIT) -> str:
         # The margin lets a secret that straddles the limit be recognised before the cut.
         masked = storable(mask_secrets(text[: limit + 1_000]))
         return masked[: limit - len(CUT_MARK)] + CUT_MARK
-    return cut(storable(mask_secrets(text)), limit)
+    safe = mask_secrets(text)
+    if safe is text and text.isascii() and "\0" not in text:
+        return text
+    return cut(storable(safe), limit)
 
 
 def mask_url(url: str) -> str:

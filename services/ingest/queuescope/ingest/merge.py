@@ -6,11 +6,13 @@ events, their repetition and the replica that writes them make no difference.
 
 import re
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgpack
 
-from queuescope.ingest.batch import News, Step
+from queuescope.ingest.batch import STEPS, News, Step
 from queuescope.shared.tallies import (
     EVENT_NAMES,
     FAILED,
@@ -27,26 +29,42 @@ from queuescope.shared.tallies import (
 MOST_STEPS = 100
 
 _pack = msgpack.Packer().pack
+_kind = itemgetter(1)
+_moment = datetime.fromtimestamp
 _EXCEPTION_CLASS = re.compile(r"[A-Za-z_][\w.]{0,79}")
+
+# In the order of the merged_run type.
+COLUMNS = (
+    "task_id", "first_seen_at", "last_event_at", "search_text", "task_name", "queue", "queue_named_at",
+    "status", "marked_at", "worker", "retries", "eta", "sent_at", "received_at", "started_at", "finished_at",
+    "runtime_seconds", "wait_seconds", "buffer_wait_seconds", "root_id", "parent_id", "args", "kwargs",
+    "result", "exception", "traceback", "history",
+)  # fmt: skip
+# A value for each of COLUMNS, and the change as plain tuples in the shape of `Tally`.
+Merged = tuple[tuple[Any, ...], tuple[tuple[Any, ...], ...]]
 
 
 class Stored(NamedTuple):
-    """The columns that a merge reads, in the order of the `lock_runs` query. Unknown text is ''."""
+    """In the order of the `read_runs` query."""
 
     task_id: str
+    place: tuple[int, int]
+    version: int
     history: bytes
-    task_name: str
-    args: str
-    kwargs: str
-    root_id: str
-    parent_id: str
-    queue: str
-    queue_named_at: float
-    result: str
-    exception: str
-    traceback: str
+    task_name: str | None
+    args: str | None
+    kwargs: str | None
+    root_id: str | None
+    parent_id: str | None
+    queue: str | None
+    queue_named_at: float | None
+    result: str | None
+    exception: str | None
+    traceback: str | None
     status: str
-    marked_at: float | None
+    marked_at: datetime | None
+    marked_finished_at: datetime | None
+    first_seen_at: datetime
 
 
 class Progress(NamedTuple):
@@ -92,6 +110,8 @@ def follow(steps: Sequence[Step]) -> Progress:
                     sent = sent or at
                 else:
                     received = received or at
+                    if not last_final:
+                        started = None  # received again, so it was restored or redelivered, and waits
                     if not started:
                         worker = host
         elif kind >= REVOKED or (last_final and at > last_final[0]):
@@ -131,18 +151,22 @@ def follow(steps: Sequence[Step]) -> Progress:
     )
 
 
-def _stored_news(stored: Stored) -> News:
-    steps = msgpack.unpackb(stored.history, use_list=False)
-    latest = {step[1]: step[0] for step in steps}
-    called_at = max(latest.get(SENT, 0), latest.get(RECEIVED, 0))
-    erred_at = max(latest.get(FAILED, 0), latest.get(RETRIED, 0))
-    return [
-        steps,
-        (called_at, stored.task_name, stored.args, stored.kwargs, stored.root_id, stored.parent_id),
-        (stored.queue_named_at, stored.queue),
-        (latest.get(SUCCEEDED, 0), stored.result),
-        (erred_at, stored.exception, stored.traceback),
-    ]
+def _with_stored(news: News, stored: Stored, known: Sequence[Step]) -> News:
+    """The latest of each text. A stored text's time is that of the step which brought it."""
+    _, call, route, result, error = news
+    latest = [0.0] * len(EVENT_NAMES)
+    for step in known:
+        latest[step[1]] = step[0]
+    called_at = max(latest[SENT], latest[RECEIVED])
+    if not call or call[0] <= called_at:
+        texts = (stored.task_name, stored.args, stored.kwargs, stored.root_id, stored.parent_id)
+        call = max(call, (called_at, *[text or "" for text in texts]))
+    route = max(route, (stored.queue_named_at or 0, stored.queue or ""))
+    if latest[SUCCEEDED]:
+        result = max(result, (latest[SUCCEEDED], stored.result or ""))
+    if erred_at := max(latest[FAILED], latest[RETRIED]):
+        error = max(error, (erred_at, stored.exception or "", stored.traceback or ""))
+    return [news[STEPS], call, route, result, error]
 
 
 _NO_CALL = (0, "", "", "", "", "")
@@ -150,72 +174,99 @@ _NO_TEXT = (0, "")
 _NO_ERROR = (0, "", "")
 
 
-def merge(task_id: str, news: News, stored: Stored | None, tallies: list[Any]) -> tuple[Any, ...] | None:
-    """Returns the run's columns in the order of the `batch` query, or None when nothing is new.
-
-    Appends the change to `tallies`, as plain tuples in the shape of `Tally`.
-    """
-    new_steps, call, route, result, error = news
+def merge(task_id: str, news: News, stored: Stored | None) -> Merged | None:
+    """None when nothing is new."""
     known: Sequence[Step] = ()
     if stored:
-        known, *texts = _stored_news(stored)
-        call, route, result, error = map(max, news[1:], texts)
+        known = msgpack.unpackb(stored.history, use_list=False)
+        news = _with_stored(news, stored, known)
+    new_steps, call, route, result, error = news
     steps = sorted({*known, *new_steps})
-    first_seen_at = steps[0][0]
-    del steps[:-MOST_STEPS]
+    first_seen_at, last_event_at = _moment(steps[0][0], UTC), _moment(steps[-1][0], UTC)
+    if len(steps) > MOST_STEPS:
+        del steps[:-MOST_STEPS]
     fresh = [step for step in steps if step not in known] if known else steps
     _, name, args, kwargs, root_id, parent_id = call or _NO_CALL
     queue_named_at, queue = route or _NO_TEXT
-    if stored and not fresh and queue == stored.queue:
+    if stored and not fresh and queue == (stored.queue or ""):
         return None
     run = follow(steps)
+    status, worker, retries, eta, sent, received, started, finished, runtime, wait, buffer_wait = run
     erred_at, exception, traceback = error or _NO_ERROR
     succeeded_at, result_text = result or _NO_TEXT
     if erred_at < succeeded_at:
         exception = traceback = ""
-    if run.status != "succeeded":
-        result_text = ""
 
     exception_class = _exception_class(exception) if exception else ""
+    tallies: tuple[tuple[Any, ...], ...]
     if stored and known:
-        before = follow(known)
-        # Events that came before the run's name or queue were counted without it.
-        relabelled = bool((name and not stored.task_name) or (queue and not stored.queue))
-        taken_back = known if relabelled else ()
-        old_class = _exception_class(stored.exception)
-        tallies.append(
-            _tally(-1, stored.queue, stored.task_name, before, taken_back, old_class, relabelled, relabelled)
-        )
-        new_wait = relabelled or before.wait_seconds is None or before.started_at != run.started_at
-        new_runtime = relabelled or before.runtime_seconds is None
-        counted = steps if relabelled else fresh
-        tallies.append(_tally(1, queue, name, run, counted, exception_class, new_wait, new_runtime))
+        tallies = _change(stored, known, queue, name, run, fresh, exception_class)
     else:
-        tallies.append(_tally(1, queue, name, run, steps, exception_class, True, True))
+        tallies = (_tally(1, queue, name, run, steps, exception_class, True, True),)
 
-    last_event_at = steps[-1][0]
-    keeps_mark = bool(
-        stored and stored.marked_at and not run.finished_at and last_event_at <= stored.marked_at
-    )
-    return (
+    marked_at, finished_at = None, _moment(finished, UTC) if finished else None
+    if stored:
+        first_seen_at = min(first_seen_at, stored.first_seen_at)
+        if stored.marked_at and not finished and last_event_at <= stored.marked_at:
+            status, marked_at, finished_at = stored.status, stored.marked_at, stored.marked_finished_at
+    row = (
         task_id,
-        keeps_mark,
         first_seen_at,
         last_event_at,
         f"{task_id}\n{name}\n{args}\n{kwargs}\n{exception[:200]}".lower(),
-        name,
-        queue,
+        name or None,
+        queue or None,
         queue_named_at,
-        *run,
-        root_id,
-        parent_id,
-        args,
-        kwargs,
-        result_text,
-        exception,
-        traceback,
+        status,
+        marked_at,
+        worker,
+        retries,
+        eta and _moment(eta, UTC),
+        sent and _moment(sent, UTC),
+        received and _moment(received, UTC),
+        started and _moment(started, UTC),
+        finished_at,
+        runtime,
+        wait,
+        buffer_wait,
+        root_id or None,
+        parent_id or None,
+        args or None,
+        kwargs or None,
+        (status == "succeeded" and result_text) or None,
+        exception or None,
+        traceback or None,
         _pack(steps),
     )
+    return row, tallies
+
+
+def _change(
+    stored: Stored,
+    known: Sequence[Step],
+    queue: str,
+    name: str,
+    run: Progress,
+    fresh: Sequence[Step],
+    exception_class: str,
+) -> tuple[tuple[Any, ...], ...]:
+    before = follow(known)
+    old_queue, old_name = stored.queue or "", stored.task_name or ""
+    # Events that came before the run's name or queue were counted without it.
+    relabelled = bool((name and not old_name) or (queue and not old_queue))
+    taken_back = known if relabelled else ()
+    old_class = _exception_class(stored.exception) if stored.exception else ""
+    new_wait = relabelled or before.wait_seconds is None or before.started_at != run.started_at
+    new_runtime = relabelled or before.runtime_seconds is None
+    added = _tally(1, queue, name, run, (*taken_back, *fresh), exception_class, new_wait, new_runtime)
+    if not (before.started_at or before.finished_at) and (old_queue, old_name, before.sent_at) == (
+        queue,
+        name,
+        run.sent_at,
+    ):
+        # The run had only been sent, and that stays counted.
+        return ((*added[:4], None, *added[5:]),)
+    return _tally(-1, old_queue, old_name, before, taken_back, old_class, relabelled, relabelled), added
 
 
 def _tally(
@@ -229,9 +280,11 @@ def _tally(
     counts_runtime: bool,
 ) -> tuple[Any, ...]:
     status, _, _, _, sent, _, started, finished, runtime, wait, buffer_wait = run
-    kinds = bytes([step[1] for step in counted])
-    times = (sent, started, finished, wait, buffer_wait, runtime)
-    return (sign, queue, name, status, *times, kinds, exception_class, counts_wait, counts_runtime)
+    kinds = bytes(map(_kind, counted))
+    return (
+        sign, queue, name, status, sent, started, finished, wait, buffer_wait, runtime,
+        kinds, exception_class, counts_wait, counts_runtime,
+    )  # fmt: skip
 
 
 def _exception_class(exception: str) -> str:

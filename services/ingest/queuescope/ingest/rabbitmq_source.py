@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from aio_pika.abc import AbstractConnection
-from aiormq.abc import AbstractChannel, DeliveredMessage
+from aiormq.abc import AbstractChannel
 from aiormq.exceptions import ChannelNotFoundEntity
 
 from queuescope.ingest.batch import STEPS, Batch, Folder
+from queuescope.ingest.rabbitmq_deliveries import DeliveryTap
 from queuescope.ingest.source import (
     BATCH_BYTES,
     BATCH_SECONDS,
@@ -44,6 +45,7 @@ class RabbitSource(EventSource):
     ) -> None:
         super().__init__(folder, writer)
         self._link = link
+        self._tap = link.transport_factory = DeliveryTap(self._on_delivery)
         self._exchange = exchange
         self._queue = queue
         self._cap_bytes = cap_bytes
@@ -68,6 +70,7 @@ class RabbitSource(EventSource):
                 await asyncio.sleep(RECONNECT_SECONDS)
         finally:
             await self._link.close()
+            self._tap.stop()
 
     async def _consume(self) -> None:
         async with self._link.attempt(2 * SILENCE_SECONDS) as connection:
@@ -75,7 +78,7 @@ class RabbitSource(EventSource):
             self._take()  # what an earlier channel delivered will be delivered again
             await self._probe(channel)
             await channel.basic_qos(prefetch_count=_PREFETCH)
-            await channel.basic_consume(self._queue, self._on_message)
+            await channel.basic_consume(self._queue, _never_called)
         self.subscribed = True
         self.trouble.clear()
         try:
@@ -114,14 +117,12 @@ class RabbitSource(EventSource):
         self._covered_until = self._covered_until or time.time()
         return channel
 
-    async def _on_message(self, message: DeliveredMessage) -> None:
-        body, properties = message.body, message.header.properties
+    def _on_delivery(self, tag: int, body: bytes, content_type: str | None, compression: object) -> None:
         try:
-            compression = properties.headers and properties.headers.get("compression")
-            self.folder.add(decode_body(body, properties.content_type, compression))
+            self.folder.add(decode_body(body, content_type, compression))
         except UNREADABLE:
             self.folder.count_malformed()
-        self._last_tag = message.delivery.delivery_tag  # type: ignore[union-attr, assignment]
+        self._last_tag = tag
         self._held_messages += 1
         self._unfolded_bytes += len(body)
         if self._unfolded_bytes > BATCH_BYTES:
@@ -186,3 +187,7 @@ class RabbitSource(EventSource):
         elif reached > since:
             batch.covers.append((since, reached))
         self._covered_until = max(since, reached)
+
+
+async def _never_called(_message: object) -> None:
+    """The tap takes the deliveries before the driver sees them."""

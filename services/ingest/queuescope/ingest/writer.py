@@ -1,23 +1,23 @@
 """Stores batches. Writing one twice, or from two replicas at once, changes nothing."""
 
 import asyncio
-from typing import Any
+import time
 
 import asyncpg
 import msgpack
 import structlog
 
 from queuescope.ingest.batch import Batch, News
-from queuescope.ingest.merge import Stored, merge
-from queuescope.shared.database import Database
+from queuescope.ingest.merge import COLUMNS, Merged, Stored, merge
+from queuescope.shared.database import Connection, Database
 from queuescope.shared.masking import describe_error
 from queuescope.shared.resources import load_queries
 from queuescope.shared.service import Trouble
 
 _runs = load_queries(__file__, "runs")
 _progress = load_queries(__file__, "progress")
-_INSERT = _runs["batch"] + _runs["insert_runs"]
-_UPDATE = _runs["batch"] + _runs["update_runs"]
+# COPY is much cheaper than INSERT, but fails whole when another replica gets there first.
+_COPY_PAUSE_SECONDS = 300
 _log = structlog.get_logger()
 
 
@@ -26,6 +26,7 @@ class Writer:
         self._database = database
         self.trouble = Trouble("write")
         self.events_written = 0
+        self._copy_from = 0.0
 
     async def write(self, batch: Batch) -> None:
         """Returns once the batch is stored, however long the database is away."""
@@ -53,7 +54,10 @@ class Writer:
         """Returns how many runs PostgreSQL refused. Halving finds them, so their neighbours are stored."""
         try:
             while runs:
-                runs = await self._merge_round(runs)
+                try:
+                    runs = await self._merge_round(runs)
+                except asyncpg.UniqueViolationError:
+                    self._copy_from = time.monotonic() + _COPY_PAUSE_SECONDS
         except (asyncpg.DataError, asyncpg.ProgramLimitExceededError) as error:
             if len(runs) == 1:
                 _log.warning("run_refused", task_id=next(iter(runs)), error=describe_error(error))
@@ -63,25 +67,34 @@ class Writer:
         return 0
 
     async def _merge_round(self, runs: dict[str, News]) -> dict[str, News]:
-        """Returns the runs that another replica inserted first."""
+        """Returns the runs that somebody else wrote first."""
         task_ids = sorted(runs)
         async with self._database.transaction() as connection:
             await connection.execute(_runs["prepare"])
-            locked = {row[0]: Stored(*row) for row in await connection.fetch(_runs["lock_runs"], task_ids)}
-            tallies: list[Any] = []
-            new_ids = [task_id for task_id in task_ids if task_id not in locked] if locked else task_ids
-            outrun: set[str] = set()
-            if new_ids:
-                rows = [merge(task_id, runs[task_id], None, tallies) for task_id in new_ids]
-                inserted = await connection.fetchval(_INSERT, *zip(*rows, strict=True))
-                if len(inserted) < len(new_ids):
-                    outrun = set(new_ids).difference(inserted)
-                    tallies = [
-                        t for task_id, t in zip(new_ids, tallies, strict=True) if task_id not in outrun
-                    ]
-            merged = (merge(task_id, runs[task_id], stored, tallies) for task_id, stored in locked.items())
-            if changed := [row for row in merged if row]:
-                await connection.execute(_UPDATE, *zip(*changed, strict=True))
-            if tallies:
+            stored = {row[0]: Stored(*row) for row in await connection.fetch(_runs["read_runs"], task_ids)}
+            new: dict[str, Merged] = {}
+            changed: dict[str, Merged] = {}
+            for task_id in task_ids:
+                before = stored.get(task_id)
+                if merged := merge(task_id, runs[task_id], before):
+                    (changed if before else new)[task_id] = merged
+            outrun = await self._insert(connection, new) if new else set()
+            if changed:
+                versions = zip(*(stored[task_id][1:3] for task_id in changed), strict=True)
+                rows = [row for row, _ in changed.values()]
+                updated = await connection.fetchval(_runs["update_runs"], *versions, rows)
+                if len(updated) < len(changed):
+                    outrun |= changed.keys() - updated
+            written = (new | changed).items()
+            if tallies := [
+                each for task_id, merged in written if task_id not in outrun for each in merged[1]
+            ]:
                 await connection.execute(_runs["add_tallies"], msgpack.packb(tallies))
         return {task_id: runs[task_id] for task_id in outrun}
+
+    async def _insert(self, connection: Connection, new: dict[str, Merged]) -> set[str]:
+        rows = [row for row, _ in new.values()]
+        if time.monotonic() >= self._copy_from:
+            await connection.copy_records_to_table("runs", records=rows, columns=COLUMNS)
+            return set()
+        return set(new.keys() - await connection.fetchval(_runs["insert_runs"], rows))

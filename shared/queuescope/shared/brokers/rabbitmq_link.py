@@ -9,8 +9,11 @@ from typing import Any
 
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection
+from aio_pika.connection import make_url
+from aiormq.connection import TransportFactory
 from aiormq.exceptions import AMQPChannelError, AMQPError, ChannelInvalidStateError
 from pamqp.constants import DOMAIN_REGEX
+from yarl import URL
 
 from queuescope.shared.brokers.address import BrokerAddress, verify_mode
 from queuescope.shared.brokers.base import CALL_SECONDS, CONNECT_SECONDS, deadline
@@ -26,10 +29,12 @@ DOMAIN_REGEX.update(dict.fromkeys(("queue-name", "exchange-name"), re.compile(".
 
 class RabbitLink:
     def __init__(self, address: BrokerAddress, purpose: str, *, publishes: bool = False) -> None:
+        # Replaces the driver's way of opening a socket, for the next connection.
+        self.transport_factory: TransportFactory | None = None
         self.address = address
         self._purpose = purpose
         self._publishes = publishes
-        self._endpoints = [_connect_options(endpoint) for endpoint in address.endpoints]
+        self._endpoints = [_url_and_tls(endpoint) for endpoint in address.endpoints]
         self._connection: AbstractConnection | None = None
         self._lock = asyncio.Lock()
         self._closing: set[asyncio.Task[None]] = set()
@@ -95,12 +100,7 @@ class RabbitLink:
                 return current
             for left in reversed(range(len(self._endpoints))):
                 try:
-                    self._connection = await aio_pika.connect(
-                        **self._endpoints[0],
-                        timeout=CONNECT_SECONDS / min(len(self._endpoints), 3),
-                        heartbeat=_HEARTBEAT_SECONDS,
-                        client_properties={"connection_name": f"queuescope {self._purpose}"},
-                    )
+                    self._connection = await self._connect(*self._endpoints[0])
                     break
                 except (OSError, *DRIVER_ERRORS):
                     self._endpoints.append(self._endpoints.pop(0))
@@ -109,22 +109,30 @@ class RabbitLink:
             assert self._connection
             return self._connection
 
+    async def _connect(self, url: URL, tls: ssl.SSLContext | None) -> AbstractConnection:
+        name = f"queuescope {self._purpose}"
+        connection = aio_pika.Connection(url, ssl_context=tls, client_properties={"connection_name": name})
+        connection.kwargs["transport_factory"] = self.transport_factory
+        await connection.connect(CONNECT_SECONDS / min(len(self._endpoints), 3))
+        return connection
+
 
 async def _close_quietly(resource: AbstractConnection | AbstractChannel) -> None:
     with suppress(OSError, *DRIVER_ERRORS):
         await asyncio.wait_for(resource.close(), 1)
 
 
-def _connect_options(endpoint: Any) -> dict[str, Any]:
-    return {
-        "host": endpoint.hostname or "localhost",
-        "port": endpoint.port or (5671 if endpoint.ssl else 5672),
-        "login": endpoint.userid or "guest",
-        "password": endpoint.password or "guest",
-        "virtualhost": endpoint.virtual_host or "/",
-        "ssl": bool(endpoint.ssl),
-        "ssl_context": _tls_context(endpoint.ssl) if endpoint.ssl else None,
-    }
+def _url_and_tls(endpoint: Any) -> tuple[URL, ssl.SSLContext | None]:
+    url = make_url(
+        host=endpoint.hostname or "localhost",
+        port=endpoint.port or (5671 if endpoint.ssl else 5672),
+        login=endpoint.userid or "guest",
+        password=endpoint.password or "guest",
+        virtualhost=endpoint.virtual_host or "/",
+        ssl=bool(endpoint.ssl),
+        heartbeat=_HEARTBEAT_SECONDS,
+    )
+    return url, _tls_context(endpoint.ssl) if endpoint.ssl else None
 
 
 def _tls_context(given: bool | dict[str, Any]) -> ssl.SSLContext:

@@ -50,6 +50,16 @@ CREATE INDEX runs_by_queue ON runs (queue, first_seen_at) WHERE queue IS NOT NUL
 CREATE INDEX runs_by_worker ON runs (worker, first_seen_at) WHERE worker IS NOT NULL;
 CREATE INDEX runs_by_start ON runs (coalesce(queue, ''), started_at) WHERE started_at IS NOT NULL;
 
+-- The columns that ingest writes. An array of these costs the driver far less than an array for each.
+CREATE TYPE merged_run AS (
+    task_id text, first_seen_at timestamptz, last_event_at timestamptz, search_text text, task_name text,
+    queue text, queue_named_at double precision, status text, marked_at timestamptz, worker text,
+    retries integer, eta timestamptz, sent_at timestamptz, received_at timestamptz, started_at timestamptz,
+    finished_at timestamptz, runtime_seconds double precision, wait_seconds double precision,
+    buffer_wait_seconds double precision, root_id text, parent_id text, args text, kwargs text, result text,
+    exception text, traceback text, history bytea
+);
+
 -- How each ingest batch changed its runs, until the sampler adds that to the rollups and counters.
 CREATE TABLE tallies (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
