@@ -11,6 +11,8 @@ from queuescope.api.assets import serve_asset
 from queuescope.api.context import Call, Context
 from queuescope.api.endpoints import PATH_PARAMETER, Endpoint
 from queuescope.api.failures import MAX_BODY_BYTES, Failure, describe_failure
+from queuescope.api.pages import site
+from queuescope.api.pages.sign_in import render_failure
 from queuescope.api.routes import (
     alerts,
     audit,
@@ -55,6 +57,7 @@ ROUTE_MODULES = (
     users,
     tokens,
     reference,
+    site,
 )
 ENDPOINTS: Sequence[Endpoint] = [each for module in ROUTE_MODULES for each in module.routes.endpoints]
 
@@ -81,7 +84,7 @@ def create_app(
     context: Context,
     started: asyncio.Event,
     endpoints: Sequence[Endpoint] = ENDPOINTS,
-    render_page_failure: PageFailureRenderer | None = None,
+    render_page_failure: PageFailureRenderer = render_failure,
 ) -> web.Application:
     """Until `started` is set, only the probes and static files answer."""
 
@@ -120,7 +123,7 @@ def _handler(endpoint: Endpoint, context: Context, started: asyncio.Event) -> Ha
     return handle
 
 
-def _answering_failures(context: Context, render_page_failure: PageFailureRenderer | None) -> Middleware:
+def _answering_failures(context: Context, render_page_failure: PageFailureRenderer) -> Middleware:
     for_programs = tuple(path for bare in ("/api/", "/metrics/") for path in (bare, context.link(bare)))
 
     @web.middleware
@@ -132,7 +135,7 @@ def _answering_failures(context: Context, render_page_failure: PageFailureRender
         except Exception as error:
             call = request.get(_CALL) or Call(context)
             failure = describe_failure(error, request, signed_in=call.role is not None)
-            if render_page_failure and not f"{request.path}/".startswith(for_programs):
+            if not f"{request.path}/".startswith(for_programs):
                 return await render_page_failure(call, request, failure)
             return failure.as_json()
 

@@ -127,9 +127,10 @@ def parse_pairs(model: type[_I], pairs: Iterable[tuple[str, str]]) -> _I:
     """Reads a query or a form. A blank value is absent, and only a list field may repeat."""
     values: dict[str, Any] = {}
     for name, value in pairs:
-        if not value.strip():
-            continue
         field = model.model_fields.get(name)
+        is_required_text = field and field.is_required() and field.annotation is str
+        if not (value if is_required_text else value.strip()):
+            continue
         kinds = (field.annotation, *get_args(field.annotation)) if field else ()
         if list in map(get_origin, kinds):
             values.setdefault(name, []).append(value)

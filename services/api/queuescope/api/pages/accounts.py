@@ -1,0 +1,77 @@
+"""Users, tokens, and the signed-in user's own password."""
+
+from aiohttp import web
+
+from queuescope.api.access.accounts import NewUser, UserChange
+from queuescope.api.access.roles import Role
+from queuescope.api.access.sessions import PasswordChange
+from queuescope.api.access.tokens import NewToken
+from queuescope.api.context import Call
+from queuescope.api.inputs import Input
+from queuescope.api.pages.frame import Confirmable, Pages, ask, done, link, render, report
+from queuescope.api.routes import auth, tokens, users
+from queuescope.shared.errors import NotFound
+
+routes = Pages()
+
+
+class OneUser(Input):
+    username: str
+
+
+@routes.page("/access", Role.ADMIN)
+async def access_page(call: Call) -> web.Response:
+    listed_users, listed_tokens = await users.list_users(call), await tokens.list_tokens(call)
+    return render(call, "access", users=listed_users.items, tokens=listed_tokens.items, roles=list(Role))
+
+
+@routes.post("/users", role=Role.ADMIN)
+async def add_user(call: Call, form: NewUser) -> web.Response:
+    user = await users.add_user(call, form)
+    return done(call, f"Added {user.username}", f"They can sign in now, with the {user.role} role.")
+
+
+@routes.post("/users/change", role=Role.ADMIN)
+async def change_user(call: Call, query: OneUser, form: UserChange) -> web.Response:
+    user = await users.change_user(call, query.username, form)
+    ended = " The new password ended their sessions." if form.password else ""
+    return done(call, f"Changed {user.username}", f"They have the {user.role} role.{ended}")
+
+
+@routes.post("/users/remove", role=Role.ADMIN)
+async def remove_user(call: Call, query: OneUser, form: Confirmable) -> web.Response:
+    if not form.confirmed:
+        action = link(call, "/users/remove", username=query.username)
+        return ask(call, f"Remove {query.username}?", "Their sessions end at once.", "Remove user", action)
+    await users.remove_user(call, query.username)
+    return done(call, f"Removed {query.username}")
+
+
+@routes.post("/tokens", role=Role.ADMIN)
+async def create_token(call: Call, form: NewToken) -> web.Response:
+    return report(call, "sheets/token", token=await tokens.create_token(call, form))
+
+
+@routes.post("/tokens/{token_id}/revoke", role=Role.ADMIN)
+async def revoke_token(call: Call, token_id: int, form: Confirmable) -> web.Response:
+    token = next((each for each in (await tokens.list_tokens(call)).items if each.id == token_id), None)
+    if not token:
+        raise NotFound("That token is already revoked.")
+    if not form.confirmed:
+        detail = "Programs that send it are refused from then on."
+        return ask(
+            call, f"Revoke {token.name}?", detail, "Revoke token", link(call, f"/tokens/{token_id}/revoke")
+        )
+    await tokens.revoke_token(call, token_id)
+    return done(call, f"Revoked {token.name}")
+
+
+@routes.page("/account")
+async def account_page(call: Call) -> web.Response:
+    return render(call, "account")
+
+
+@routes.post("/account/password", role=Role.VIEWER)
+async def change_password(call: Call, form: PasswordChange) -> web.Response:
+    await auth.change_own_password(call, form)
+    return done(call, "Password changed", "Your other sessions have ended.")

@@ -1,0 +1,14 @@
+"""The audit log."""
+
+from aiohttp import web
+
+from queuescope.api.context import Call
+from queuescope.api.pages.frame import Pages, render
+from queuescope.api.routes.audit import AuditQuery, list_audit
+
+routes = Pages()
+
+
+@routes.page("/audit")
+async def audit_page(call: Call, request: web.Request, query: AuditQuery) -> web.Response:
+    return render(call, "audit", log=await list_audit(call, query), query=query, typed=dict(request.query))

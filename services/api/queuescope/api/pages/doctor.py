@@ -1,0 +1,35 @@
+"""The doctor's findings, and what-if."""
+
+from aiohttp import web
+
+from queuescope.api.context import Call
+from queuescope.api.inputs import Input
+from queuescope.api.pages.frame import Pages, render
+from queuescope.api.routes.doctor import WhatIfBody, predict_waits, read_diagnosis
+
+routes = Pages()
+
+
+class WhatIfView(Input):
+    queue: str | None = None
+    minutes: float = 60
+    workers: int | None = None
+    concurrency: int | None = None
+    multiplier: int | None = None
+
+
+@routes.page("/doctor")
+async def doctor_page(call: Call) -> web.Response:
+    return render(call, "doctor", diagnosis=await read_diagnosis(call))
+
+
+@routes.page("/doctor/what-if")
+async def what_if_page(call: Call, query: WhatIfView) -> web.Response:
+    """Never refreshed, because a replay takes a core for seconds."""
+    answer = None
+    if query.queue:
+        own = query.model_dump(include={"workers", "concurrency", "multiplier"}, exclude_none=True)
+        scenarios = [{"name": "your_scenario", **own}] if own else []
+        body = WhatIfBody.parse({"minutes": query.minutes, "scenarios": scenarios})
+        answer = await predict_waits(call, query.queue, body)
+    return render(call, "what_if", answer=answer, query=query, queues=await call.context.queues.names())

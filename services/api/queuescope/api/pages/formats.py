@@ -1,0 +1,115 @@
+"""How figures and times read on a page."""
+
+import json
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from markupsafe import Markup
+
+from queuescope.shared.snapshots import now
+
+_UNKNOWN = Markup('<span class="no-figure">unknown</span>')
+_UNKNOWN_BECAUSE = Markup('<span class="no-figure" title="{}">unknown</span>')
+_ZERO = Markup('<span class="zero">0</span>')
+_TIME = Markup('<time datetime="{}" title="{}">{}</time>')
+_LARGER_UNITS = (("min", "s", 60, 60), ("h", "min", 60, 24), ("d", "h", 24, float("inf")))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def count(value: int) -> str:
+    """Zeros are faint, so that the eye finds the rest."""
+    return number(value) if value else _ZERO
+
+
+def counted(value: int, noun: str) -> str:
+    return f"{value:,} {noun}{'' if value == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds <= 0:
+        return "0 s"
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
+    if seconds < 59.5:
+        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
+    amount = seconds
+    for unit, smaller_unit, size, limit in _LARGER_UNITS:
+        whole, rest = divmod(round(amount), size)
+        if whole < limit:
+            text = f"{whole:,} {unit}" + (f" {rest} {smaller_unit}" if rest and whole < 10 else "")
+            break
+        amount /= size
+    return text
+
+
+def size(byte_count: float) -> str:
+    for unit in ("B", "KB", "MB", "GB"):
+        if byte_count < 1024:
+            return f"{byte_count:.{0 if unit == 'B' or byte_count >= 100 else 1}f} {unit}"
+        byte_count /= 1024
+    return f"{byte_count:,.1f} TB"
+
+
+def rate(per_second: float) -> str:
+    if 0 < per_second < 0.1:
+        return f"{per_second * 60:.1f}/min"
+    return f"{per_second:,.{1 if 0 < per_second < 100 else 0}f}/s"
+
+
+def percent(share: float) -> str:
+    """A share that is neither none nor all never reads as either."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{share * 100:.1f}".removesuffix(".0") + "%"
+
+
+def moment(at: datetime) -> str:
+    return at.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def ago(at: datetime) -> Markup:
+    seconds = (now() - at).total_seconds()
+    span = " ".join(duration(abs(seconds)).split()[:2]) if abs(seconds) >= 10 else f"{abs(seconds):.0f} s"
+    text = "just now" if abs(seconds) < 1 else f"{span} ago" if seconds > 0 else f"in {span}"
+    return _TIME.format(at.isoformat(), moment(at), text)
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
+def plain(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def reasons_for_unknown(unknowns: Iterable[dict[str, str]]) -> list[str]:
+    """The distinct reasons. A queue that is not draining already says so in its row."""
+    reasons = (why for unknown in unknowns for figure, why in unknown.items() if figure != "drain_seconds")
+    return list(dict.fromkeys(filter(None, reasons)))
+
+
+def _or_unknown(write: Callable[[Any], str]) -> Callable[..., str]:
+    def written(value: Any, reason: str | None = None) -> str:
+        if value is not None:
+            return write(value)
+        return _UNKNOWN_BECAUSE.format(reason) if reason else _UNKNOWN
+
+    return written
+
+
+# In a template, `depth|number(reason)` reads "unknown", with the reason, when `depth` is None.
+FILTERS: dict[str, Callable[..., str]] = {
+    **{
+        write.__name__: _or_unknown(write)
+        for write in (number, count, duration, size, rate, percent, moment, ago)
+    },
+    "known": _or_unknown(str),
+    "counted": counted,
+    "words": words,
+    "plain": plain,
+    "reasons_for_unknown": reasons_for_unknown,
+}

@@ -1,0 +1,108 @@
+"""What every page has in common: its route, its rendering, and the answers to actions."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from aiohttp import web
+
+from queuescope.api.access.roles import Role
+from queuescope.api.assets import asset_link
+from queuescope.api.context import Call
+from queuescope.api.endpoints import Routes
+from queuescope.api.inputs import Input
+from queuescope.api.pages.formats import FILTERS
+
+# Just under the refresh interval: a lone viewer always gets a new reading, and fifty cost a quarter more.
+MAX_AGE_SECONDS = 4
+
+_Handler = Callable[..., Awaitable[web.Response]]
+
+
+class Confirmable(Input):
+    """A harmful action is posted twice: first for a preview, then with `confirmed`."""
+
+    confirmed: bool = False
+
+
+class Pages(Routes):
+    def page(self, path: str, role: Role = Role.VIEWER) -> Callable[[_Handler], _Handler]:
+        def declare(function: _Handler) -> _Handler:
+            @functools.wraps(function)
+            async def sharing_readings(call: Call, /, **arguments: Any) -> web.Response:
+                response = await function(
+                    dataclasses.replace(call, max_age_seconds=MAX_AGE_SECONDS), **arguments
+                )
+                response.enable_compression()
+                return response
+
+            return self.get(path, role=role)(sharing_readings)
+
+        return declare
+
+
+def url(prefix: str, path: str, /, **query: Any) -> str:
+    """Names travel in the query: in a path, browsers resolve ".." and proxies decode "/"."""
+    given = {name: value for name, value in query.items() if value is not None}
+    return prefix + path + (f"?{urlencode(given, doseq=True, quote_via=quote)}" if given else "")
+
+
+def render(call: Call, template: str, /, **values: Any) -> web.Response:
+    page = _templates(call.context.settings.url_prefix).get_template(f"{template}.html")
+    html = page.render(
+        me=call,
+        settings=call.context.settings,
+        may_operate=call.may(Role.OPERATOR),
+        may_administer=call.may(Role.ADMIN),
+        asset=functools.partial(asset_link, call.context),
+        **values,
+    )
+    return web.Response(text=html, content_type="text/html")
+
+
+def report(call: Call, template: str, /, **values: Any) -> web.Response:
+    """Answers an action that has run, after which no page should show what was read before it."""
+    call.context.page_readings.forget()
+    call.context.queues.forget()
+    return render(call, template, **values)
+
+
+def done(call: Call, title: str, detail: str = "") -> web.Response:
+    return report(call, "sheets/done", title=title, detail=detail)
+
+
+def ask(call: Call, question: str, detail: str, button: str, action: str) -> web.Response:
+    return render(call, "sheets/ask", question=question, detail=detail, button=button, action=action)
+
+
+def link(call: Call, path: str, /, **query: Any) -> str:
+    return url(call.context.settings.url_prefix, path, **query)
+
+
+def redirect(location: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": location})
+
+
+def _element_id(*parts: object) -> str:
+    """Lets a refresh match a row with its former self, whatever characters its name holds."""
+    return "e" + hashlib.blake2s(repr(parts).encode(), digest_size=8).hexdigest()
+
+
+@functools.cache
+def _templates(prefix: str) -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parents[1] / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.filters.update(FILTERS)
+    templates.globals.update(url=functools.partial(url, prefix), element_id=_element_id)
+    return templates

@@ -1,0 +1,44 @@
+"""What workers hold: unacknowledged messages and delayed tasks."""
+
+from collections import Counter
+
+from aiohttp import web
+
+from queuescope.api.access.roles import Role
+from queuescope.api.context import Call
+from queuescope.api.pages.frame import Confirmable, Pages, render, report
+from queuescope.api.routes import held
+
+routes = Pages()
+
+
+class RestoreForm(Confirmable, held.RestoreRequest):
+    pass
+
+
+@routes.page("/held")
+async def stuck_page(call: Call, query: held.UnackedQuery) -> web.Response:
+    readings = call.context.page_readings
+    reading = await readings.get(
+        ("stuck", *query), lambda: held.list_unacked(call, query), call.max_age_seconds
+    )
+    return render(call, "stuck", reading=reading, query=query)
+
+
+@routes.page("/held/delayed")
+async def delayed_page(call: Call, query: held.HeldQuery) -> web.Response:
+    readings = call.context.page_readings
+    reading = await readings.get(
+        ("delayed", *query), lambda: held.list_delayed(call, query), call.max_age_seconds
+    )
+    return render(call, "delayed", reading=reading, query=query)
+
+
+@routes.post("/held/restore", role=Role.OPERATOR)
+async def restore(call: Call, form: RestoreForm) -> web.Response:
+    if form.confirmed:
+        return report(call, "sheets/restored", result=await held.restore_unacked(call, form))
+    tags = set(form.tags)
+    messages = (await call.context.held.get()).messages or ()
+    states = Counter(str(each.verdict.state) for each in messages if each.entry.tag in tags)
+    return render(call, "sheets/restore", tags=form.tags, states=states, gone=len(tags) - states.total())

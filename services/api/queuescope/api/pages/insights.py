@@ -1,0 +1,37 @@
+"""Figures by task name."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from aiohttp import web
+
+from queuescope.api.context import Call
+from queuescope.api.pages.frame import Pages, render
+from queuescope.api.routes.insights import InsightsQuery, TaskInsight, read_insights
+
+routes = Pages()
+
+_MOST_ROWS = 300
+_ORDERS: dict[str, Callable[[TaskInsight], float | None]] = {
+    "runs": lambda task: task.runs,
+    "failures": lambda task: task.failure_rate,
+    "runtime": lambda task: task.runtime.p95,
+    "wait": lambda task: task.wait.p95,
+}
+
+
+class InsightsView(InsightsQuery):
+    sort: Literal["runs", "failures", "runtime", "wait"] = "runs"
+
+
+@routes.page("/insights")
+async def insights_page(call: Call, query: InsightsView) -> web.Response:
+    key = ("insights", query.hours, query.queue, query.task_name)
+    reading = await call.context.page_readings.get(
+        key, lambda: read_insights(call, query), call.max_age_seconds
+    )
+    tasks = sorted(
+        reading.value.tasks if reading.value else [], key=lambda task: -(_ORDERS[query.sort](task) or 0)
+    )
+    queues = await call.context.queues.names()
+    return render(call, "insights", reading=reading, tasks=tasks[:_MOST_ROWS], query=query, queues=queues)

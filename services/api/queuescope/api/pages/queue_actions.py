@@ -1,0 +1,105 @@
+"""Acting on a queue and its messages, and following or undoing the operations that result."""
+
+from aiohttp import web
+
+from queuescope.api.access.roles import Role
+from queuescope.api.browsing.models import MessageFilter
+from queuescope.api.context import Call
+from queuescope.api.inputs import Input, PageQuery
+from queuescope.api.operations.models import Action, BulkAction, OperationQuery, Preview, Removal
+from queuescope.api.pages.frame import Confirmable, Pages, render, report
+from queuescope.api.pages.queues import find_queue
+from queuescope.api.routes import messages, operations, pauses
+from queuescope.api.routes.queues import list_queues
+from queuescope.shared.brokers.rabbitmq import RabbitBroker
+from queuescope.shared.brokers.redis import RedisBroker
+from queuescope.shared.errors import InvalidInput
+
+routes = Pages()
+
+
+class OneQueue(Input):
+    name: str
+
+
+class MessageChoice(OneQueue, MessageFilter):
+    action: Action
+
+
+class MessageForm(Confirmable):
+    task_ids: list[str] | None = None
+    target: str | None = None
+    permanent: bool = False
+
+
+class PurgeForm(Confirmable):
+    typed_name: str = ""
+    permanent: bool = False
+
+
+class OneOperation(PageQuery):
+    id: str
+
+
+@routes.post("/queue/messages", role=Role.OPERATOR)
+async def act_on_messages(call: Call, query: MessageChoice, form: MessageForm) -> web.Response:
+    if query.action is Action.MOVE and not form.target:
+        call.require(Role.ADMIN)
+        targets = [queue.name for queue in (await list_queues(call)).queues if queue.name != query.name]
+        return render(call, "sheets/move_target", query=query, form=form, targets=targets)
+    wanted = query.model_dump(include={"task_name", "q"}, exclude_none=True)
+    action = BulkAction.parse(
+        form.model_dump(exclude={"confirmed"})
+        | {"action": query.action, "filter": wanted or None, "dry_run": not form.confirmed}
+    )
+    operation = await messages.act_on_messages(call, query.name, action)
+    if form.confirmed:
+        return report(call, "sheets/operation", operation=operation)
+    return render(call, "sheets/act_on_messages", operation=operation, query=query, form=form)
+
+
+@routes.post("/queue/purge", role=Role.ADMIN)
+async def purge(call: Call, query: OneQueue, form: PurgeForm) -> web.Response:
+    if not form.confirmed:
+        has_trash = isinstance(call.context.broker, RedisBroker | RabbitBroker)
+        operation = await messages.purge_queue(
+            call, query.name, Removal(dry_run=True, permanent=not has_trash)
+        )
+        return render(call, "sheets/purge", operation=operation, has_trash=has_trash)
+    # A name can hold line breaks and runs of spaces, which a page does not show.
+    if form.typed_name.split() != query.name.split():
+        raise InvalidInput(f"That is not the queue's name, so nothing was purged. Type {query.name}.")
+    operation = await messages.purge_queue(call, query.name, Removal(permanent=form.permanent))
+    return report(call, "sheets/operation", operation=operation)
+
+
+@routes.post("/queue/pause", role=Role.OPERATOR)
+async def pause(call: Call, query: OneQueue, form: Confirmable) -> web.Response:
+    if not form.confirmed:
+        return render(call, "sheets/pause", queue=find_queue((await list_queues(call)).queues, query.name))
+    return report(call, "sheets/paused", result=await pauses.pause_queue(call, query.name))
+
+
+@routes.post("/queue/resume", role=Role.OPERATOR)
+async def resume(call: Call, query: OneQueue) -> web.Response:
+    return report(call, "sheets/paused", result=await pauses.resume_queue(call, query.name))
+
+
+@routes.page("/operations")
+async def operations_page(call: Call, query: OperationQuery) -> web.Response:
+    return render(call, "operations", listing=await operations.list_operations(call, query), query=query)
+
+
+@routes.page("/operation")
+async def operation_page(call: Call, query: OneOperation) -> web.Response:
+    operation = await operations.read_operation(call, query.id)
+    task_ids = await operations.list_task_ids(call, query.id, query)
+    return render(call, "operation", operation=operation, task_ids=task_ids, query=query)
+
+
+@routes.post("/operation/undo", role=Role.ADMIN)
+async def undo(call: Call, query: OneOperation, form: Confirmable) -> web.Response:
+    operation = await operations.undo_operation(call, query.id, Preview(dry_run=not form.confirmed))
+    if form.confirmed:
+        return report(call, "sheets/operation", operation=operation)
+    return render(call, "sheets/undo", operation=operation, operation_id=query.id)

@@ -1,0 +1,128 @@
+"""The list of queues, and one queue with its messages."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from aiohttp import web
+from pydantic import Field
+
+from queuescope.api.browsing.models import MessageQuery
+from queuescope.api.context import Call
+from queuescope.api.inputs import Input
+from queuescope.api.pages.charts import Chart, depth_chart
+from queuescope.api.pages.frame import Pages, render
+from queuescope.api.routes.broker import read_broker_health, read_ingest
+from queuescope.api.routes.doctor import read_diagnosis
+from queuescope.api.routes.messages import list_messages, read_census
+from queuescope.api.routes.queues import list_queues, read_depth_history
+from queuescope.api.windows import Window
+from queuescope.shared.brokers.rabbitmq import RabbitBroker
+from queuescope.shared.brokers.redis import RedisBroker
+from queuescope.shared.errors import NotFound
+from queuescope.shared.queues import QueueState
+from queuescope.shared.snapshots import now
+
+routes = Pages()
+
+# A census and a search each read the whole queue.
+_SCAN_AGE_SECONDS = 20
+_ORDERS: dict[str, Callable[[QueueState], float | None]] = {
+    "name": lambda _: 0,
+    "depth": lambda queue: queue.depth,
+    "oldest": lambda queue: queue.oldest_age_seconds,
+    "wait": lambda queue: queue.wait.p95 if queue.wait else None,
+}
+
+
+class QueuesView(Input):
+    q: str = ""
+    sort: Literal["name", "depth", "oldest", "wait"] = "name"
+
+
+class QueueView(MessageQuery, Window):
+    name: str
+    limit: Annotated[int, Field(ge=1, le=1000)] = 25
+    # Looking inside a RabbitMQ queue disturbs it, so that happens only when asked for.
+    look: bool = False
+
+
+@routes.page("/")
+async def queues_page(call: Call, query: QueuesView) -> web.Response:
+    context = call.context
+    listing, health, diagnosis, ingest, sparklines = await asyncio.gather(
+        list_queues(call),
+        read_broker_health(call),
+        read_diagnosis(call),
+        read_ingest(call),
+        context.page_readings.sparklines(context.database, context.settings, call.max_age_seconds),
+    )
+    wanted = query.q.strip().casefold()
+    shown = [queue for queue in listing.queues if wanted in queue.name.casefold()]
+    return render(
+        call,
+        "queues",
+        listing=listing,
+        queues=sorted(shown, key=lambda queue: -(_ORDERS[query.sort](queue) or 0)),
+        has_runs=listing.recorded_queued_unassigned
+        or any("runs" in queue.sources for queue in listing.queues),
+        health=health,
+        diagnosis=diagnosis,
+        ingest=ingest,
+        sparklines=sparklines.value,
+        query=query,
+    )
+
+
+@routes.page("/queue")
+async def queue_page(call: Call, query: QueueView) -> web.Response:
+    name, broker, readings = query.name, call.context.broker, call.context.page_readings
+    listing = await list_queues(call)
+    queue = find_queue(listing.queues, name)
+    must_ask = isinstance(broker, RabbitBroker) and call.context.settings.queue_browser_amqp
+    wanted = MessageQuery(task_name=query.task_name, q=query.q, limit=query.limit, offset=query.offset)
+    is_search = bool(wanted.task_name or wanted.q)
+    messages_age_seconds = _SCAN_AGE_SECONDS if is_search else call.max_age_seconds
+    census, messages, chart, diagnosis = await asyncio.gather(
+        readings.get(("census", name), lambda: read_census(call, name), _SCAN_AGE_SECONDS),
+        asyncio.sleep(0)
+        if must_ask and not query.look
+        else readings.get(
+            ("messages", name, *wanted), lambda: list_messages(call, name, wanted), messages_age_seconds
+        ),
+        _chart(call, name, query),
+        read_diagnosis(call),
+    )
+    return render(
+        call,
+        "queue",
+        live=not query.look,
+        listing=listing,
+        queue=queue,
+        census=census,
+        messages=messages,
+        is_search=is_search,
+        chart=chart,
+        findings=[finding for finding in diagnosis.findings if finding.queue == name],
+        on_redis=isinstance(broker, RedisBroker),
+        reaches_workers=broker.reaches_workers,
+        query=query,
+    )
+
+
+def find_queue(queues: list[QueueState], name: str) -> QueueState:
+    if queue := next((each for each in queues if each.name == name), None):
+        return queue
+    raise NotFound(f"No queue is called {name!r}.")
+
+
+async def _chart(call: Call, name: str, window: Window) -> Chart | None:
+    history = await read_depth_history(call, name, window)
+    if not history.points:
+        return None
+    end = now().timestamp()
+    return depth_chart(
+        [(point.at.timestamp(), point.depth) for point in history.points],
+        (end - window.hours * 3600, end),
+        max(history.bucket_seconds, call.context.settings.queue_sample_interval_seconds),
+    )

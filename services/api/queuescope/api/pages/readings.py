@@ -1,0 +1,86 @@
+"""Costly readings that all open pages share, so that more viewers do not mean more work."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from queuescope.api.pages.sparklines import Sparklines
+from queuescope.shared.database import Database
+from queuescope.shared.errors import QueuescopeError
+from queuescope.shared.settings import Settings
+from queuescope.shared.snapshots import now
+
+_MOST_READINGS = 200
+_PATIENCE_SECONDS = 0.7
+# A reading rests this many times as long as it took, so none takes over a twentieth of the time.
+_REST_FACTOR = 20
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Reading(Generic[Value]):
+    """With neither a value nor an error, the first read is still under way."""
+
+    value: Value | None = None
+    error: str | None = None
+    taken_at: datetime | None = None
+    cost_seconds: float = 0
+
+    def is_older_than(self, seconds: float) -> bool:
+        rest_seconds = seconds if self.error else max(seconds, _REST_FACTOR * self.cost_seconds)
+        return not self.taken_at or (now() - self.taken_at).total_seconds() > rest_seconds
+
+
+@dataclass
+class _Slot:
+    last: Reading[Any] = Reading()
+    task: asyncio.Task[None] | None = None
+
+    async def fill(self, read: Callable[[], Awaitable[Any]]) -> None:
+        began = now()
+        value = error = None
+        try:
+            value = await read()
+        except QueuescopeError as failure:
+            error = str(failure)
+        finally:
+            self.task = None
+        self.last = Reading(value, error, began, (now() - began).total_seconds())
+
+
+class PageReadings:
+    def __init__(self) -> None:
+        self._slots: OrderedDict[Hashable, _Slot] = OrderedDict()
+        self._sparklines = Sparklines()
+
+    async def get(
+        self, key: Hashable, read: Callable[[], Awaitable[Value]], max_age_seconds: float
+    ) -> Reading[Value]:
+        """A slow read goes on behind the page, which shows the one before it meanwhile."""
+        slot = self._slots.setdefault(key, _Slot())
+        self._slots.move_to_end(key)
+        if len(self._slots) > _MOST_READINGS:
+            self._slots.popitem(last=False)
+        if not slot.task and slot.last.is_older_than(max_age_seconds):
+            slot.task = asyncio.create_task(slot.fill(read))
+        if task := slot.task:
+            await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
+            if task.done():
+                task.result()
+        return slot.last
+
+    async def sparklines(
+        self, database: Database, settings: Settings, max_age_seconds: float
+    ) -> Reading[Sparklines]:
+        interval_seconds = settings.queue_sample_interval_seconds
+        return await self.get(
+            "sparklines", lambda: self._sparklines.update(database, interval_seconds), max_age_seconds
+        )
+
+    def forget(self) -> None:
+        """Call after an action."""
+        self._slots.clear()

@@ -1,0 +1,32 @@
+"""Every route of the dashboard."""
+
+from queuescope.api.endpoints import Routes
+from queuescope.api.pages import (
+    accounts,
+    alerts,
+    audit,
+    doctor,
+    held,
+    insights,
+    queue_actions,
+    queues,
+    sign_in,
+    tasks,
+    workers,
+)
+
+routes = Routes()
+for _module in (
+    queues,
+    queue_actions,
+    tasks,
+    workers,
+    held,
+    insights,
+    doctor,
+    alerts,
+    audit,
+    accounts,
+    sign_in,
+):
+    routes.endpoints += _module.routes.endpoints

@@ -1,0 +1,107 @@
+"""Runs: the list, one run, and cancelling."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from aiohttp import web
+
+from queuescope.api.access.roles import Role
+from queuescope.api.cancelling.models import BulkCancel
+from queuescope.api.context import Call
+from queuescope.api.inputs import Input
+from queuescope.api.pages.formats import duration
+from queuescope.api.pages.frame import Confirmable, Pages, render, report
+from queuescope.api.pages.readings import Reading
+from queuescope.api.routes.cancels import cancel_tasks
+from queuescope.api.routes.tasks import list_tasks, read_task
+from queuescope.api.runs import Run, RunFilter, RunQuery, Status
+from queuescope.shared.ingest_status import read_ingest_status
+
+routes = Pages()
+
+_UNFINISHED = (Status.QUEUED, Status.STARTED, Status.RETRIED)
+
+
+class OneTask(Input):
+    id: str
+
+
+class CancelForm(Confirmable):
+    task_ids: list[str] | None = None
+    terminate: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    at: datetime
+    label: str
+    tone: str = ""
+    note: str = ""
+
+
+@routes.page("/tasks")
+async def tasks_page(call: Call, request: web.Request, query: RunQuery) -> web.Response:
+    if query.q:
+        key = ("search", *query)
+        reading = await call.context.page_readings.get(
+            key, lambda: list_tasks(call, query), call.max_age_seconds
+        )
+    else:
+        reading = Reading(await list_tasks(call, query))
+    runs = reading.value.items if reading.value else []
+    since = (
+        runs[-1].first_seen_at if runs and reading.value and reading.value.next_cursor else query.date_from
+    )
+    return render(
+        call,
+        "tasks",
+        reading=reading,
+        query=query,
+        typed={
+            name: value for name, value in request.query.items() if value and name in RunFilter.model_fields
+        },
+        statuses=list(Status),
+        unfinished=_UNFINISHED,
+        gaps=(await read_ingest_status(call.context.database, since)).gaps,
+    )
+
+
+@routes.page("/task")
+async def task_page(call: Call, query: OneTask) -> web.Response:
+    run = await read_task(call, query.id)
+    gaps = (await read_ingest_status(call.context.database, run.first_seen_at)).gaps
+    return render(
+        call,
+        "task",
+        run=run,
+        steps=timeline(run),
+        is_unfinished=run.status in _UNFINISHED,
+        gaps=[gap for gap in gaps if not run.finished_at or gap.start < run.finished_at],
+    )
+
+
+@routes.post("/tasks/cancel", role=Role.OPERATOR)
+async def cancel(call: Call, query: RunFilter, form: CancelForm) -> web.Response:
+    wanted = query.model_dump(exclude_none=True)
+    body = form.model_dump(exclude={"confirmed"}) | {"filter": wanted or None, "dry_run": not form.confirmed}
+    result = await cancel_tasks(call, BulkCancel.parse(body))
+    if form.confirmed:
+        return report(call, "sheets/cancelled", result=result)
+    return render(call, "sheets/cancel", result=result, wanted=wanted, task_ids=form.task_ids)
+
+
+def timeline(run: Run) -> list[Step]:
+    waited = "" if run.wait_seconds is None else f"waited {duration(run.wait_seconds)} before starting"
+    if run.broker_wait_seconds is not None and run.buffer_wait_seconds is not None:
+        on_broker, in_buffer = duration(run.broker_wait_seconds), duration(run.buffer_wait_seconds)
+        waited += f": {on_broker} on the broker, {in_buffer} in the worker's buffer"
+    ran = "" if run.runtime_seconds is None else f"ran for {duration(run.runtime_seconds)}"
+    steps = [
+        (run.sent_at, "Sent", "", f"to {run.queue}" if run.queue else ""),
+        (run.received_at, "Received", "", f"by {run.worker}" if run.worker else ""),
+        (run.eta, "Due", "", "its ETA"),
+        (run.started_at, "Started", "started", waited),
+        (run.cancel_requested_at, "Cancel requested", "warning", ""),
+        (run.finished_at, run.status.capitalize(), run.status, ran),
+    ]
+    return sorted((Step(at, *rest) for at, *rest in steps if at), key=lambda step: step.at)

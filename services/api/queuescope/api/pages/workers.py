@@ -1,0 +1,42 @@
+"""Workers, with their slots and prefetch buffers."""
+
+from aiohttp import web
+
+from queuescope.api.access.roles import Role
+from queuescope.api.context import Call
+from queuescope.api.inputs import Input
+from queuescope.api.pages.frame import Confirmable, Pages, done, render
+from queuescope.api.routes import pools
+from queuescope.api.routes.doctor import read_diagnosis
+from queuescope.api.routes.workers import list_workers
+
+routes = Pages()
+
+
+class OneWorker(Input):
+    name: str
+
+
+class PoolForm(Confirmable):
+    by: int = 1
+    shrink: bool = False
+
+
+@routes.page("/workers")
+async def workers_page(call: Call) -> web.Response:
+    workers, diagnosis = (await list_workers(call)).workers, await read_diagnosis(call)
+    return render(
+        call, "workers", workers=workers, findings=[each for each in diagnosis.findings if each.worker]
+    )
+
+
+@routes.post("/workers/pool", role=Role.OPERATOR)
+async def resize_pool(call: Call, query: OneWorker, form: PoolForm) -> web.Response:
+    if not form.confirmed:
+        return render(call, "sheets/pool", name=query.name)
+    resize = pools.shrink_pool if form.shrink else pools.grow_pool
+    change = await resize(call, query.name, pools.PoolRequest.parse({"by": form.by}))
+    after = "an unknown number" if change.concurrency is None else change.concurrency
+    return done(
+        call, f"{change.worker} went from {change.concurrency_before} slots to {after}", change.reason or ""
+    )

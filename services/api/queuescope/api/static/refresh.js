@@ -1,0 +1,66 @@
+// Fetches the page again and morphs it in place, leaving alone whatever the user has done to it.
+{
+  const INTERVAL_MS = 5000;
+  const PENDING_INTERVAL_MS = 1000;
+  const TIMEOUT_MS = 10000;
+  const page = document.getElementById("page");
+  const indicator = document.getElementById("live");
+  const stale = document.getElementById("stale");
+  let timer;
+  let newest = 0;
+  let paused = false;
+  let updatedAt = new Date();
+
+  const callbacks = {
+    beforeNodeMorphed: (old) =>
+      !old.matches?.("[data-keep], input:not([type=hidden]), select, textarea, [data-selectable]:has(tbody :checked)"),
+    beforeAttributeUpdated: (name, element) => !(name === "open" && element.matches("details")),
+  };
+
+  function schedule() {
+    clearTimeout(timer);
+    if (!indicator || paused || document.hidden) return;
+    timer = setTimeout(refresh, page.querySelector("[data-pending]") ? PENDING_INTERVAL_MS : INTERVAL_MS);
+  }
+
+  async function read() {
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+    // The session has ended, and the redirect leads to sign-in.
+    if (response.redirected) location.assign(response.url);
+    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (response.ok && fresh.getElementById("page")) return fresh.getElementById("page");
+    throw new Error(fresh.getElementById("failure")?.textContent ?? `The answer had status ${response.status}.`);
+  }
+
+  async function refresh() {
+    clearTimeout(timer);
+    const turn = ++newest;
+    const fresh = await read().catch((error) => error);
+    if (turn !== newest) return;
+    const failed = fresh instanceof Error;
+    if (failed) {
+      const reason = fresh.name === "Error" ? fresh.message : "Queuescope does not answer.";
+      stale.textContent = `These figures are stale, from ${updatedAt.toISOString().slice(11, 19)} UTC. ${reason}`;
+    } else {
+      Idiomorph.morph(page, [...fresh.childNodes], { morphStyle: "innerHTML", callbacks });
+      updatedAt = new Date();
+      document.dispatchEvent(new Event("page:refreshed"));
+    }
+    stale.hidden = !failed;
+    showState();
+    schedule();
+  }
+
+  function showState() {
+    if (indicator) indicator.textContent = indicator.dataset.state = !stale.hidden ? "Stale" : paused ? "Paused" : "Live";
+  }
+
+  indicator?.addEventListener("click", () => {
+    paused = !paused;
+    showState();
+    paused ? schedule() : refresh();
+  });
+  document.addEventListener("visibilitychange", () => (indicator && !paused && !document.hidden ? refresh() : schedule()));
+  document.addEventListener("page:changed", refresh);
+  schedule();
+}
