@@ -3,6 +3,7 @@
 import hashlib
 import json
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -30,19 +31,25 @@ def load_json(data: bytes | str) -> Any:
 
 
 def decode_body(
-    body: bytes, content_type: str | None, compression: object = None, limit: int = _LARGEST_BODY_BYTES
+    body: bytes,
+    content_type: str | None,
+    compression: object = None,
+    limit: int = _LARGEST_BODY_BYTES,
+    load: Callable[[bytes], Any] = load_json,
 ) -> Any:
     if compression:
         # Despite its name, kombu's application/x-gzip is zlib. Other methods fail here as unreadable.
         body = zlib.decompressobj().decompress(body, limit)
     if content_type == "application/json":
-        return load_json(body)
+        return load(body)
     if content_type == "application/x-msgpack":
         return msgpack.unpackb(body)
     raise ValueError(f"Queuescope does not decode {content_type}")
 
 
-def decode_envelope_body(envelope: dict[str, Any], limit: int = _LARGEST_BODY_BYTES) -> Any:
+def decode_envelope_body(
+    envelope: dict[str, Any], limit: int = _LARGEST_BODY_BYTES, load: Callable[[bytes], Any] = load_json
+) -> Any:
     """The payload of a message in the JSON envelope that kombu uses on Redis."""
     body = envelope["body"]
     encoded = envelope["properties"].get("body_encoding") == "base64"
@@ -51,6 +58,7 @@ def decode_envelope_body(envelope: dict[str, Any], limit: int = _LARGEST_BODY_BY
         envelope["content-type"],
         (envelope.get("headers") or {}).get("compression"),
         limit,
+        load,
     )
 
 

@@ -7,6 +7,8 @@ from queuescope.shared.resources import load_queries
 from queuescope.shared.settings import Settings
 
 _BATCH_ROWS = 5_000
+# A row of the trash holds up to a few megabytes.
+_TRASH_BATCH_ROWS = 50
 _DAY_SECONDS = 86_400
 
 _queries = load_queries(__file__, "retention")
@@ -18,13 +20,13 @@ class Pruned(BaseModel):
 
 
 async def prune(settings: Settings, database: Database) -> Pruned:
-    async def delete(name: str, older_than_days: float) -> int:
+    async def delete(name: str, older_than_days: float, batch_rows: int = _BATCH_ROWS) -> int:
         """0 days keeps all."""
         total = 0
         while older_than_days:
-            deleted = await database.execute(_queries[name], older_than_days * _DAY_SECONDS, _BATCH_ROWS)
+            deleted = await database.execute(_queries[name], older_than_days * _DAY_SECONDS, batch_rows)
             total += deleted
-            if deleted < _BATCH_ROWS:
+            if deleted < batch_rows:
                 break
         return total
 
@@ -36,6 +38,9 @@ async def prune(settings: Settings, database: Database) -> Pruned:
     await delete("broker_samples", sample_days)
     await delete("rollups", run_days)
     await delete("alert_incidents", run_days)
+    await delete("trash", settings.trash_retention_hours / 24, _TRASH_BATCH_ROWS)
+    await delete("operations", run_days)
+    await delete("cancels", run_days)
     await delete("gap_notes", run_days)
     await delete("queue_sightings", run_days or 30)
     await delete("workers", 7)

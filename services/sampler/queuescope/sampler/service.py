@@ -6,6 +6,7 @@ from typing import Any
 
 from queuescope.sampler.alerts.evaluation import Evaluation
 from queuescope.sampler.alerts.outbox import delivering
+from queuescope.sampler.cancels import CancelResender
 from queuescope.sampler.doctor.job import Doctor
 from queuescope.sampler.flows import refresh_flows
 from queuescope.sampler.leadership import lead
@@ -47,6 +48,7 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
     if broker.reaches_workers:
         yield repeat("poll_workers", min(poll_seconds / 2, 0.5), watcher.poll_when_due)
         yield repeat("keep_pauses", 0.25, PauseKeeper(database, broker, watcher).enforce)
+        yield repeat("resend_cancels", 0.1, CancelResender(database, broker, watcher).resend)
         doctor = Doctor(settings, database, broker, watcher)
         yield repeat("diagnose", min(poll_seconds / 5, 0.25), doctor.check)
         yield repeat("study_runtimes", min(poll_seconds, 1), doctor.study_runtimes)

@@ -10,7 +10,7 @@ from queuescope.shared.resources import load_script
 
 CHUNK_BYTES = 2 * 1024 * 1024
 _TAGS_PER_CALL = 1_000
-_READ_FIELDS = load_script(__file__, "read_fields")
+READ_FIELDS = load_script(__file__, "read_fields")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class UnackedReader:
             position = 0
             while tags := unread[position : position + _TAGS_PER_CALL]:
                 values = await self._link.run(
-                    _READ_FIELDS, [layout.key(layout.unacked_key)], [CHUNK_BYTES, *tags]
+                    READ_FIELDS, [layout.key(layout.unacked_key)], [CHUNK_BYTES, *tags]
                 )
                 position += len(values)
                 for tag, raw in zip(tags, values, strict=False):

@@ -52,3 +52,28 @@ DELETE FROM ingest_replicas WHERE ctid = ANY(ARRAY(
 
 -- name: coverage
 UPDATE installation SET covered = covered * tstzmultirange(tstzrange(now() - make_interval(secs => $1), NULL));
+
+-- name: trash
+-- An undo that began in time may finish.
+DELETE FROM operation_chunks WHERE ctid = ANY(ARRAY(
+    SELECT operation_chunks.ctid FROM operations JOIN operation_chunks ON operation_id = id
+    WHERE finished_at < now() - make_interval(secs => $1)
+      AND NOT EXISTS (SELECT FROM operations AS undo WHERE undo.undo_of = operations.id AND undo.state = 'running')
+    LIMIT $2
+));
+
+-- name: operations
+DELETE FROM operations WHERE id = ANY(ARRAY(
+    SELECT id FROM operations
+    WHERE finished_at < now() - make_interval(secs => $1)
+      AND NOT EXISTS (SELECT FROM operation_chunks WHERE operation_id = id)
+    LIMIT $2
+));
+
+-- name: cancels
+DELETE FROM cancels WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM cancels
+    WHERE requested_at < now() - make_interval(secs => $1)
+      AND NOT EXISTS (SELECT FROM runs WHERE runs.task_id = cancels.task_id AND finished_at IS NULL)
+    LIMIT $2
+));

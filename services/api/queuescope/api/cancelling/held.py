@@ -1,0 +1,67 @@
+"""Cancels the tasks that workers have taken from Redis and not yet acknowledged."""
+
+import json
+from contextlib import suppress
+
+from queuescope.api.browsing.entries import Selector
+from queuescope.api.context import Context
+from queuescope.api.operations.rewriting import expired
+from queuescope.api.operations.still_held import held_from
+from queuescope.shared.brokers.redis import RedisBroker
+from queuescope.shared.brokers.redis_unacked import CHUNK_BYTES, READ_FIELDS
+from queuescope.shared.cancels import send_revokes
+from queuescope.shared.messages import UNREADABLE
+from queuescope.shared.resources import load_queries, load_script
+
+_TAGS_PER_CALL = 500
+_REPLACE_HELD = load_script(__file__, "replace_held")
+
+QUERIES = load_queries(__file__, "cancels")
+
+
+async def expire_held(
+    context: Context,
+    broker: RedisBroker,
+    selector: Selector,
+    expiry: str,
+    queue: str | None = None,
+    *,
+    revoke: bool = True,
+) -> set[str]:
+    """Returns the ids that it rewrote.
+
+    The worker's own copy is stopped by a revoke. The stored copy, which returns to the queue when that worker
+    stops, gets the expiry.
+    """
+    held = await held_from(context, broker, queue)
+    tags = [tag for tag, header in held.items() if selector.admits(header.task_id, header.task_name)]
+    keys = [broker.layout.key(broker.layout.unacked_key)]
+    rewritten: set[str] = set()
+    position = 0
+    while batch := tags[position : position + _TAGS_PER_CALL]:
+        values = await broker.link.run(READ_FIELDS, keys, [CHUNK_BYTES, *batch])
+        position += len(values)
+        changes = [
+            (tag, value, changed)
+            for tag, value in zip(batch, values, strict=False)
+            if value and (changed := _expire_value(value, selector, expiry))
+        ]
+        if not changes:
+            continue
+        task_ids = [held[tag].task_id for tag, _, _ in changes]
+        if revoke:
+            # First, because a repeat after a crash skips what is rewritten.
+            await context.database.execute(QUERIES["store"], task_ids)
+            await send_revokes(broker, task_ids)
+        replaced = await broker.link.run(_REPLACE_HELD, keys, [part for change in changes for part in change])
+        rewritten.update(task_id for task_id, done in zip(task_ids, replaced, strict=True) if done)
+    return rewritten
+
+
+def _expire_value(value: bytes, selector: Selector, expiry: str) -> str | None:
+    with suppress(*UNREADABLE):
+        envelope, *routing = json.loads(value)
+        raw = json.dumps(envelope).encode()
+        if selector.select([raw]) and (changed := expired(raw, expiry)) and changed != raw:
+            return json.dumps([json.loads(changed), *routing])
+    return None

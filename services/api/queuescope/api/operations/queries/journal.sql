@@ -1,0 +1,95 @@
+-- Statements that begin with $1 and $2, an operation and an attempt, change nothing after a takeover.
+
+-- name: begin
+-- Returns no row while another operation holds the queue.
+INSERT INTO operations (
+    kind, scope, queue, target, task_name, q, task_ids, permanent, list_keys, undo_of, username, total, lease_until
+)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, now() + make_interval(secs => $13))
+ON CONFLICT (queue) WHERE phase = 'broker' DO NOTHING
+RETURNING *;
+
+-- name: holder
+SELECT id FROM operations WHERE queue = $1 AND phase = 'broker';
+
+-- name: take_over
+UPDATE operations SET attempt = attempt + 1, lease_until = now() + make_interval(secs => $1)
+WHERE id IN (
+    SELECT id FROM operations WHERE state = 'running' AND lease_until < now() FOR NO KEY UPDATE SKIP LOCKED
+)
+RETURNING *;
+
+-- name: renew
+UPDATE operations SET lease_until = now() + make_interval(secs => $3), scanned = $4, missed = $5, total = $6
+WHERE id = $1 AND attempt = $2 AND state = 'running';
+
+-- name: has_left_broker
+SELECT NOT EXISTS (SELECT FROM operations WHERE id = $1 AND phase = 'broker');
+
+-- name: hand_over
+UPDATE operations SET lease_until = now() + make_interval(secs => $3), trouble = $4
+WHERE id = $1 AND attempt = $2 AND state = 'running';
+
+-- name: give_up
+UPDATE operations SET error = $3 WHERE id = $1 AND attempt = $2;
+
+-- name: count_held
+UPDATE operations SET held = coalesce(held, 0) + $3 WHERE id = $1 AND attempt = $2;
+
+-- name: leave_broker
+UPDATE operations SET phase = 'runs', scanned = $3, missed = $4, total = $5, trouble = NULL
+WHERE id = $1 AND attempt = $2;
+
+-- name: finish
+-- A search text that matched nothing may be a secret, which must not be kept.
+UPDATE operations SET
+    state = CASE WHEN error IS NULL THEN 'done' ELSE 'failed' END, phase = NULL, finished_at = now(),
+    trouble = NULL, task_ids = NULL, q = CASE WHEN affected > 0 THEN q END,
+    held = CASE WHEN kind = 'purge' THEN $3 ELSE held END
+WHERE id = $1 AND attempt = $2 AND state = 'running'
+RETURNING *;
+
+-- name: forget
+DELETE FROM operations WHERE id = $1 AND affected = 0 AND state <> 'running';
+
+-- name: add_chunk
+WITH counted AS (
+    UPDATE operations SET chunks = chunks + 1, affected = affected + cardinality($4::text[]), scanned = $7
+    WHERE id = $1 AND attempt = $2 AND phase = 'broker'
+    RETURNING chunks, affected
+)
+INSERT INTO operation_chunks (operation_id, number, first_position, size, list_index, task_ids, task_names, messages)
+SELECT $1, chunks - 1, affected - cardinality($4), cardinality($4), $3, $4, $5, $6 FROM counted;
+
+-- name: add_guessed_chunks
+-- The broker gave only a count, $3. Workers take the oldest first, so the newest runs are the likeliest.
+WITH guessed AS (
+    SELECT task_id, coalesce(task_name, '') AS task_name, row_number() OVER (ORDER BY first_seen_at) - 1 AS position
+    FROM (
+        SELECT task_id, task_name, first_seen_at FROM runs
+        WHERE status = 'queued' AND queue = $4 AND received_at IS NULL AND first_seen_at < $5
+        ORDER BY first_seen_at DESC LIMIT $3
+    ) AS newest
+), counted AS (
+    UPDATE operations SET affected = $3, scanned = $3, total = $3, is_best_guess = true, phase = 'runs',
+                          chunks = (SELECT (count(*) + 1999) / 2000 FROM guessed)
+    WHERE id = $1 AND attempt = $2 AND phase = 'broker'
+    RETURNING id
+)
+INSERT INTO operation_chunks (operation_id, number, first_position, size, list_index, task_ids, task_names)
+SELECT id, position / 2000, min(position), count(*), 0, array_agg(task_id ORDER BY position),
+       array_agg(task_name ORDER BY position)
+FROM guessed, counted GROUP BY id, position / 2000;
+
+-- name: last_chunk
+SELECT number, size, list_index, messages FROM operation_chunks WHERE operation_id = $1 ORDER BY number DESC LIMIT 1;
+
+-- name: trash_numbers
+SELECT ARRAY(SELECT number FROM operation_chunks WHERE operation_id = $1 AND messages IS NOT NULL ORDER BY number);
+
+-- name: trash_chunk
+SELECT list_index, task_ids, task_names, messages FROM operation_chunks
+WHERE operation_id = $1 AND number = $2 AND messages IS NOT NULL;
+
+-- name: empty_trash_chunk
+UPDATE operation_chunks SET messages = NULL WHERE operation_id = $1 AND number = $2;

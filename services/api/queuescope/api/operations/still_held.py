@@ -1,0 +1,42 @@
+"""What a purge cannot reach: the queue's messages that workers hold and have not started."""
+
+from queuescope.api.context import Context
+from queuescope.shared.brokers.redis import RedisBroker
+from queuescope.shared.errors import BrokerUnavailable
+from queuescope.shared.messages import TaskHeader
+from queuescope.shared.topology import adopt_topology
+from queuescope.shared.worker_polls import poll_workers
+from queuescope.shared.workers import load_workers
+
+_RECENT_SECONDS = 3600
+
+
+async def held_from(context: Context, broker: RedisBroker, queue: str | None) -> dict[str, TaskHeader]:
+    """Unacknowledged messages by tag, of one queue or of all."""
+    routes = (await adopt_topology(context.database, broker)).routes()
+    return {
+        entry.tag: header
+        for entry in await broker.unacked()
+        if (header := entry.header)
+        and queue in (None, routes.queue_for(header.exchange, header.routing_key, header.routing_key))
+    }
+
+
+async def count_still_held(context: Context, queue: str) -> int | None:
+    broker = context.broker
+    try:
+        if isinstance(broker, RedisBroker):
+            workers = await load_workers(context.database, _RECENT_SECONDS)
+            # A task with late acknowledgement is unacknowledged while it runs, too.
+            running = {task.task_id for each in workers if each.report for task in each.report.running or ()}
+            held = await held_from(context, broker, queue)
+            return sum(header.task_id not in running for header in held.values())
+        reports = list((await poll_workers(broker)).reports.values())
+        consumers = (await broker.depths([queue]))[queue].consumers
+    except BrokerUnavailable:
+        return None
+    if consumers is None or consumers > sum(queue in report.queue_names for report in reports):
+        return None
+    if any(report.reserved is None or report.delayed is None for report in reports):
+        return None
+    return sum(task.queue == queue for r in reports for task in (*(r.reserved or ()), *(r.delayed or ())))
