@@ -18,7 +18,7 @@ from queuescope.shared.errors import BrokerUnavailable, InvalidInput
 from queuescope.shared.settings import ENV_PREFIX, load_settings
 
 _TOUR = """Trouble to find:
-  reports  One worker hoards short webhooks behind long reports, while another idles.
+  reports  A worker hoards short webhooks behind a long report, while others idle.
   emails   A runaway task floods the queue, and receipts wait behind it.
   video    A worker is killed while it holds a message, which is orphaned a minute later.
   celery   Payments fail, syncs are retried, and reminders wait for their ETA.

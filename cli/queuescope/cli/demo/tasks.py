@@ -35,8 +35,8 @@ def _define(
     return app.task(work, name=f"shop.{name}", **options)
 
 
-build_report = _define("build_report", 100)
-deliver_webhook = _define("deliver_webhook", 0.2)
+build_report = _define("build_report", 65)
+deliver_webhook = _define("deliver_webhook", 0.05)
 send_receipt = _define("send_receipt", 0.2)
 sync_contact = _define("sync_contact", 0.7)
 transcode_video = _define("transcode_video", 45, acks_late=True)

@@ -13,7 +13,7 @@ from redis import Redis
 from queuescope.cli.demo import tasks
 from queuescope.cli.processes import Child, exit_on_signals
 
-_STARVATION_CYCLE_SECONDS = 120
+_SECONDS_BETWEEN_REPORTS = 45
 _FLOOD_AT_START = 1_500
 _DEEPEST_QUEUE = 20_000
 
@@ -38,20 +38,16 @@ class Shop:
         cleanup.callback(self._close)
 
     def starve(self) -> Story:
-        """The second worker is away for a deploy whenever the reports arrive."""
-        self._start_worker("reports-1", "reports", "--concurrency=2", "--prefetch-multiplier=16")
-        while True:
-            for _ in range(2):
-                tasks.build_report.delay(account_id=next(self._numbers))
-            for _ in range(12):
-                self._send_webhook()
-            yield from _until(lambda: not self._broker.exists("reports"))
-            spare = self._start_worker("reports-2", "reports", "--concurrency=2")
-            for second in range(_STARVATION_CYCLE_SECONDS):
-                if second % 3 == 0:
-                    self._send_webhook()
-                yield
-            spare.stop()
+        """Reports overlap, so some worker always hoards. The fleet never changes, so what-if can model it."""
+        for number in (1, 2, 3):
+            self._start_worker(f"reports-{number}", "reports", "--concurrency=1", "--prefetch-multiplier=12")
+        for second in itertools.count():
+            if self._has_room("reports"):
+                if second % _SECONDS_BETWEEN_REPORTS == 0:
+                    tasks.build_report.delay(account_id=next(self._numbers))
+                for _ in range(2):
+                    tasks.deliver_webhook.delay(url="https://example.com/hooks", order_id=next(self._numbers))
+            yield
 
     def flood(self) -> Story:
         self._start_worker("mail-1", "emails", "--concurrency=2", "--pool=threads")
@@ -68,7 +64,7 @@ class Shop:
         tasks.transcode_video.delay(video="launch.mov")
         yield from _until(lambda: not self._broker.exists("video"))
         # Long enough for the sampler to have met the worker.
-        yield from _seconds(10)
+        yield from _seconds(15)
         doomed.kill()
         self._start_worker("video-2", "video", "--concurrency=1", "--pool=threads")
 
@@ -82,9 +78,6 @@ class Shop:
                 if second % 30 == 0:
                     tasks.send_reminder.apply_async(kwargs={"cart_id": next(self._numbers)}, countdown=150)
             yield
-
-    def _send_webhook(self) -> None:
-        tasks.deliver_webhook.delay(url="https://example.com/hooks/orders", order_id=next(self._numbers))
 
     def _has_room(self, queue: str) -> bool:
         return self._broker.llen(queue) < _DEEPEST_QUEUE
