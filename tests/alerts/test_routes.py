@@ -5,9 +5,9 @@ import json
 import pytest
 
 from queuescope.shared.migrate import migrate
+from tests.alerts.calls import CHANNELS, RULES
 from tests.support.access import token_for
 
-RULES, CHANNELS = "/api/alerts/rules", "/api/alerts/channels"
 RULE = {"name": "Mine", "kind": "queue_backlog"}
 HOOK = {"name": "Hook", "kind": "webhook", "url": "http://127.0.0.1/hidden-path", "secret": "hidden-key"}
 MAIL = {

@@ -1,0 +1,46 @@
+"""The alert routes, as the tests use them."""
+
+from tests.support.waiting import wait_until
+
+RULES, CHANNELS, INCIDENTS = "/api/alerts/rules", "/api/alerts/channels", "/api/alerts/incidents"
+
+
+async def add_channel(api, name, kind, **target):
+    status, channel = await api.request("POST", CHANNELS, json={"name": name, "kind": kind, **target})
+    assert status == 201, channel
+    return channel["id"]
+
+
+async def rule_of(api, kind):
+    (rule,) = [rule for rule in (await api.get(RULES))["items"] if rule["kind"] == kind]
+    return rule
+
+
+async def change_rule(api, kind, channels=None, **parameters):
+    """Changes the default rule of that kind."""
+    path = f"{RULES}/{(await rule_of(api, kind))['id']}"
+    status, rule = await api.request("PATCH", path, json={"parameters": parameters, "channels": channels})
+    assert status == 200, rule
+
+
+async def incidents_of(api, kind):
+    return [incident for incident in (await api.get(INCIDENTS))["items"] if incident["kind"] == kind]
+
+
+async def wait_for_incident(api, kind, **expected):
+    async def found():
+        incidents = await incidents_of(api, kind)
+        matching = [each for each in incidents if expected.items() <= each.items()]
+        assert matching, (incidents, await rule_of(api, kind))
+        return matching[0]
+
+    return await wait_until(found, timeout=60, interval=0.1)
+
+
+async def wait_for_state(api, kind, state):
+    async def reached():
+        rule = await rule_of(api, kind)
+        assert rule["state"] == state, rule
+        return rule
+
+    return await wait_until(reached, timeout=60, interval=0.1)
