@@ -57,7 +57,7 @@ async def test_bad_input_is_a_400(api):
 
 @pytest.mark.parametrize("query", [{}, {"q": "."}])
 async def test_cursors_walk_every_run_once(api, monkeypatch, query):
-    monkeypatch.setattr(runs, "_NEWEST_SEARCHED", 2)
+    monkeypatch.setattr(runs, "_NEWEST_SEARCHED", (2, 4))
     walked, cursor = "", ""
     while cursor is not None:
         page = await api.get("/api/tasks", limit=1, cursor=cursor, **query)

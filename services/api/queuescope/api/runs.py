@@ -18,7 +18,7 @@ from queuescope.shared.resources import load_queries
 # Counting stops here, and the planner's estimate takes over.
 EXACT_TOTAL = 1_000
 # A search tries the newest runs first, because reading all of them takes a scan.
-_NEWEST_SEARCHED = 10_000
+_NEWEST_SEARCHED = (5_000, 50_000)
 
 _queries = load_queries(__file__, "runs")
 
@@ -151,16 +151,19 @@ async def _search(
 ) -> tuple[list[str], int, bool]:
     database = context.database
     unsearched = [*arguments[:4], None, *arguments[5:]]
-    since = await database.fetchval(
-        matching_query(_queries["start_of_newest"]), *unsearched, *page[:2], _NEWEST_SEARCHED
-    )
-    if since:
+    search = matching_query(_queries["search"])
+    for count in _NEWEST_SEARCHED:
+        since = await database.fetchval(
+            matching_query(_queries["start_of_newest"]), *unsearched, *page[:2], count
+        )
+        if not since:
+            break
         newest = [*arguments[:5], since, *arguments[6:]]
-        task_ids, found = (await database.fetch(matching_query(_queries["search"]), *newest, *page, False))[0]
+        task_ids, found = (await database.fetch(search, *newest, *page, False))[0]
         if len(task_ids) == page[2]:
-            scale = max(await _estimate(context, unsearched) / _NEWEST_SEARCHED, 1)
+            scale = max(await _estimate(context, unsearched) / count, 1)
             return task_ids, round(found * scale), True
-    task_ids, total = (await database.fetch(matching_query(_queries["search"]), *arguments, *page, True))[0]
+    task_ids, total = (await database.fetch(search, *arguments, *page, True))[0]
     return task_ids, total, False
 
 

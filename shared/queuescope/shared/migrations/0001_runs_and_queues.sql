@@ -43,11 +43,12 @@ CREATE TABLE runs (
     history bytea NOT NULL DEFAULT '\x90'
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX runs_by_time ON runs (first_seen_at);
--- Most runs succeed, so runs_by_time finds those quickly enough.
-CREATE INDEX runs_by_status ON runs (status, first_seen_at) INCLUDE (queue) WHERE status <> 'succeeded';
-CREATE INDEX runs_by_name ON runs (task_name, first_seen_at);
+-- Most runs succeed, so runs_by_time finds those quickly enough. The columns after the time let a second
+-- filter be tested in the index, which matters when the two together match nothing.
+CREATE INDEX runs_by_status ON runs (status, first_seen_at, queue, task_name) WHERE status <> 'succeeded';
+CREATE INDEX runs_by_name ON runs (task_name, first_seen_at, queue);
 CREATE INDEX runs_by_queue ON runs (queue, first_seen_at) WHERE queue IS NOT NULL;
-CREATE INDEX runs_by_worker ON runs (worker, first_seen_at) WHERE worker IS NOT NULL;
+CREATE INDEX runs_by_worker ON runs (worker, first_seen_at, queue) WHERE worker IS NOT NULL;
 CREATE INDEX runs_by_start ON runs (coalesce(queue, ''), started_at) WHERE started_at IS NOT NULL;
 
 -- The columns that ingest writes. An array of these costs the driver far less than an array for each.

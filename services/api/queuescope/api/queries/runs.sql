@@ -29,11 +29,17 @@ EXPLAIN (FORMAT JSON)
 
 -- name: page
 -- $9 and $10 are the cursor. The order makes the count use the page's index rather than a scan.
-SELECT ARRAY(
-    SELECT task_id FROM matching
-    WHERE $9::timestamptz IS NULL OR first_seen_at <= $9 AND (first_seen_at < $9 OR task_id < $10)
-    ORDER BY first_seen_at DESC, task_id DESC LIMIT $11 OFFSET $12
-), (SELECT count(*) FROM (SELECT FROM matching ORDER BY first_seen_at DESC LIMIT $13) AS counted);
+SELECT task_ids, CASE
+    WHEN $9 IS NULL AND $12 = 0 AND cardinality(task_ids) < $11 THEN cardinality(task_ids)
+    ELSE (SELECT count(*) FROM (SELECT FROM matching ORDER BY first_seen_at DESC LIMIT $13) AS counted)
+END
+FROM (
+    SELECT ARRAY(
+        SELECT task_id FROM matching
+        WHERE $9::timestamptz IS NULL OR first_seen_at <= $9 AND (first_seen_at < $9 OR task_id < $10)
+        ORDER BY first_seen_at DESC, task_id DESC LIMIT $11::integer OFFSET $12::integer
+    ) AS task_ids OFFSET 0
+) AS page;
 
 -- name: start_of_newest
 SELECT first_seen_at FROM matching
