@@ -3,7 +3,7 @@ TEST_WORKERS ?= 4
 # Servers that scripts/install-servers took from conda-forge.
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/.tools/servers/bin
 
-.PHONY: demo run test lint check-deploy
+.PHONY: demo run test lint servers chaos test-matrix bench check-deploy
 
 demo: .venv/.has-runtime
 	@scripts/install-servers postgresql redis
@@ -16,10 +16,23 @@ run: .venv/.has-runtime
 	@test -n "$$QUEUESCOPE_DATABASE_URL" || scripts/install-servers postgresql
 	@exec $(BIN)/queuescope up
 
-test: lint
+test: lint servers
+	$(BIN)/pytest -n $(TEST_WORKERS) --dist worksteal
+
+chaos: servers
+	$(BIN)/pytest -n 2 --dist worksteal -m chaos
+
+test-matrix: servers
+	@TEST_WORKERS=$(TEST_WORKERS) scripts/test-matrix $(ONLY)
+
+bench: servers
+	@for name in $(or $(ONLY),ingest reads operations pages metrics doctor whatif); do \
+		$(BIN)/python -m bench.$$name || exit 1; \
+	done
+
+servers: .venv/.has-dev
 	@scripts/install-servers postgresql redis rabbitmq openssl chromium nginx prometheus
 	@scripts/install-deploy-tools
-	$(BIN)/pytest -n $(TEST_WORKERS) --dist worksteal
 
 # Needs root on Linux. Its file is not named test_*, so `make test` leaves it out.
 check-deploy: .venv/.has-dev

@@ -24,6 +24,20 @@ def pytest_configure(config):
         config.add_cleanup(hosting.close)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks each test with what it runs on, for `make test-matrix`."""
+    for item in items:
+        broker = item.callspec.params.get("broker_url") if hasattr(item, "callspec") else None
+        for marker, needed in (
+            ("workers", "start_worker" in item.fixturenames),
+            ("redis", "redis_server" in item.fixturenames or broker == "redis"),
+            ("rabbitmq", "rabbit_server" in item.fixturenames or broker == "amqp"),
+        ):
+            if needed:
+                item.add_marker(marker)
+
+
 @pytest.fixture(scope="session")
 def databases():
     return shared_databases()

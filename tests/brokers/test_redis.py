@@ -65,6 +65,7 @@ async def test_key_prefixes_keep_installations_apart(redis_url, stack, producer)
     await wait_for_queue(api, "celery", depth=3, recorded_queued=3)
 
 
+@pytest.mark.redis
 async def test_tls(stack, start_process, producer, tmp_path):
     server = await start_process(RedisServer(tls=True))
     app = producer(f"{server.url}?ssl_cert_reqs=none")
@@ -86,6 +87,7 @@ async def test_tls(stack, start_process, producer, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["socket", "failover", "typed carelessly"])
+@pytest.mark.redis
 async def test_url_forms(stack, start_process, producer, form):
     server = await start_process(RedisServer("p@ss/word", unix_socket=form == "socket"))
     url = f"{server.url}?virtual_host=3" if form == "socket" else server.url.replace("/0", "/3")
@@ -95,6 +97,7 @@ async def test_url_forms(stack, start_process, producer, form):
     assert (await read_queue(api, "celery"))["depth"] == 1
 
 
+@pytest.mark.redis
 async def test_sentinel_failover(stack, producer, capsys):
     group = RedisSentinels(password="master-secret", sentinel_password="sentinel-secret")
     with await asyncio.to_thread(group.__enter__) and group.pop_all():

@@ -89,6 +89,7 @@ async def test_a_silent_connection_to_rabbitmq(amqp_url, start_service, database
     await load.assert_nothing_lost(database)
 
 
+@pytest.mark.rabbitmq
 async def test_unread_events_survive_a_rabbitmq_restart(start_process, start_service, database):
     rabbit = await start_process(RabbitServer())
     url = await asyncio.to_thread(rabbit.create_vhost)
