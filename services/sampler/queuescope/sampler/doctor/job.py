@@ -73,7 +73,7 @@ class Doctor:
         if not await self._follow_events(seen):
             unchecked.append("Disabled events and mixed runtimes: ingest is down or behind.")
         suspected = [
-            *find_starvation(facts),
+            *find_starvation(facts, self._persistence.standing),
             *find_missing_consumers(facts),
             *find_stalled_workers(facts),
             *find_disabled_events(facts, self._events),

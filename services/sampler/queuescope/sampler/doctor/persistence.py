@@ -31,6 +31,11 @@ class Persistence:
         self._poll = poll
         self._suspicions: dict[str, _Suspicion] = {}
 
+    @property
+    def standing(self) -> list[Finding]:
+        """The findings of the last few polls."""
+        return [each.finding for each in self._suspicions.values() if each.confirmed]
+
     def resume(self, findings: Iterable[Finding], checked_at: datetime) -> None:
         """Takes over another sampler's findings, so that they keep their start."""
         self._suspicions = {finding.key: _Suspicion(finding, checked_at, True) for finding in findings}

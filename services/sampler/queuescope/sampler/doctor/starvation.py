@@ -1,7 +1,7 @@
 """A full worker holds due tasks while another consumer of their queue has free slots."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from queuescope.sampler.doctor import advice
@@ -12,12 +12,17 @@ from queuescope.shared.prefetch import read_prefetch
 from queuescope.shared.workers import HeldTask, WorkerConfig, WorkerReport
 
 
-def find_starvation(facts: Facts) -> Iterator[Finding]:
-    idle: dict[str, dict[str, int]] = defaultdict(dict)
+def find_starvation(facts: Facts, standing: Iterable[Finding]) -> Iterator[Finding]:
+    """A new finding needs a free slot at both polls, and a standing one at either.
+
+    The idle workers still run the tasks that they get, and a poll that lands on one must not end the finding.
+    """
+    starving = {(each.queue, each.worker) for each in standing if each.kind == "prefetch_starvation"}
+    # By queue and worker: the free slots at the earlier poll, and now.
+    free: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
     for name, before, report in facts.steady_workers():
-        if free_slots(before) and free_slots(report):
-            for queue in set(before.queue_names) & set(report.queue_names) - facts.paused:
-                idle[queue][name] = free_slots(report)
+        for queue in (set(before.queue_names) & set(report.queue_names)) - facts.paused:
+            free[queue][name] = free_slots(before), free_slots(report)
     for name, before, report in facts.steady_workers():
         if len(report.running or ()) < (report.concurrency or 0):
             continue
@@ -28,9 +33,14 @@ def find_starvation(facts: Facts) -> Iterator[Finding]:
             if task.queue and task.task_name not in limited:
                 held[task.queue].append(task)
         for queue, tasks in held.items():
-            others = {other: slots for other, slots in idle[queue].items() if other != name}
-            if others and any(task.task_id in held_before for task in tasks):
-                yield _finding(facts, name, report, queue, tasks, others)
+            is_idle = any if (queue, name) in starving else all
+            idle = {
+                other: slots[1] or slots[0]
+                for other, slots in free[queue].items()
+                if other != name and is_idle(slots)
+            }
+            if idle and any(task.task_id in held_before for task in tasks):
+                yield _finding(facts, name, report, queue, tasks, idle)
 
 
 def _finding(

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from queuescope.sampler.doctor.facts import LISTED, Facts, commonest
-from queuescope.sampler.doctor.wording import count, some_of
+from queuescope.sampler.doctor.wording import count, some_of, span
 from queuescope.shared.brokers.redis_unacked import Unacked
 from queuescope.shared.findings import Finding, Fix
 from queuescope.shared.held_state import HeldState, Verdict, eta_beyond_visibility_timeout, redelivery_at
@@ -31,7 +31,7 @@ def find_orphans(
             worker=worker,
             summary=(
                 f"{worker} died holding {count(len(entries), 'message')} ({some_of(names)}). Redis delivers "
-                f"nothing again before the visibility timeout of {timeout_seconds:,.0f} s is over."
+                f"nothing again before the visibility timeout of {span(timeout_seconds)} is over."
             ),
             evidence={
                 "orphaned": len(entries),
@@ -85,7 +85,7 @@ def find_distant_etas(facts: Facts, timeout_seconds: float) -> Iterator[Finding]
             queue=queue,
             summary=(
                 f"{count(len(entries), 'task')} ({some_of(names)}) will be delivered again and may run twice: "
-                f"the delay is up to {delay_seconds:,.0f} s, and the visibility timeout {timeout_seconds:,.0f} s."
+                f"the delay is up to {span(delay_seconds)}, past the visibility timeout of {span(timeout_seconds)}."
             ),
             evidence={
                 "delayed": len(entries),
