@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 from queuescope.cli.client import Client, segment, with_client
-from queuescope.cli.terminal import duration, number, plain, print_json, print_table
+from queuescope.cli.terminal import number, plain, print_json, print_table
 from queuescope.shared.errors import InvalidInput, QueuescopeError
 
 _FOUND, _UNKNOWN = 1, 2
+_LISTED_TASKS = 3
 _COLOURS = {"critical": "red", "warning": "yellow"}
 
 
@@ -65,28 +66,44 @@ def _print_diagnosis(answer: dict[str, Any]) -> None:
 
 
 def _print_what_if(answer: dict[str, Any]) -> None:
-    _paragraph(f"{answer['runs']:,} runs of {answer['queue']} since {_time(answer['since'])}.", 0)
+    runs = f"{'the latest ' * answer['truncated']}{answer['runs']:,} finished runs"
+    _paragraph(f"Replayed {runs} of {answer['queue']}, since {_time(answer['since'])}.", 0)
     _paragraph(answer["match"]["summary"], 0)
     click.echo()
     predicted = [scenario for scenario in answer["scenarios"] if scenario["wait"]]
     headings = ("scenario", ">workers", ">slots", ">wait p50", ">wait p95", ">p95 range")
     print_table(headings, map(_scenario_row, predicted))
+    click.echo()
+    _paragraph(answer["summary"], 0)
     for scenario in answer["scenarios"]:
+        click.secho(f"\n  {plain(scenario['name'])}", bold=True)
+        if scenario["reason"]:
+            _paragraph(f"Does not apply. {scenario['reason']}", 5)
+            continue
+        if len(scenario["tasks"]) > 1:
+            _paragraph(f"p95 wait by task: {_longest_waits(scenario['tasks'])}", 5)
         if scenario["name"] != "current":
-            click.echo(f"\n  {plain(scenario['name'])}")
-            if scenario["reason"]:
-                _paragraph(f"Does not apply. {scenario['reason']}", 5)
-            else:
-                _print_fix([*scenario["settings"], *scenario["commands"]], scenario["cost"])
+            _print_fix([*scenario["settings"], *scenario["commands"]], scenario["cost"])
 
 
 def _scenario_row(scenario: dict[str, Any]) -> list[str]:
     return [
         scenario["name"],
         *(number(scenario[field]) for field in ("workers", "slots")),
-        *(duration(scenario["wait"][field]) for field in ("p50", "p95")),
-        " to ".join(map(duration, scenario["p95_range"] or ())) or "-",
+        *(_seconds(scenario["wait"][field]) for field in ("p50", "p95")),
+        " to ".join(map(_seconds, scenario["p95_range"] or ())) or "-",
     ]
+
+
+def _longest_waits(tasks: list[dict[str, Any]]) -> str:
+    worst = sorted(tasks, key=lambda task: -task["wait"]["p95"])[:_LISTED_TASKS]
+    listed = ", ".join(f"{task['name'] or '?'} {_seconds(task['wait']['p95'])}" for task in worst)
+    return f"{listed}{', and more in --json' * (len(tasks) > len(worst))}."
+
+
+def _seconds(seconds: float) -> str:
+    """One unit throughout, so that rows compare at a glance."""
+    return f"{seconds:,.2f} s"
 
 
 def _print_fix(code: list[str | None], cost: str) -> None:

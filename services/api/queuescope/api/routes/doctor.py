@@ -1,7 +1,7 @@
 """The doctor's findings, and what other worker settings would do to a queue's waits."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from queuescope.api.context import Call, Context
 from queuescope.api.endpoints import Routes
 from queuescope.api.inputs import Input
 from queuescope.api.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
-from queuescope.api.whatif.predict import MAX_CUSTOM_SCENARIOS, MIN_RUNS, Match, Prediction, predict
+from queuescope.api.whatif.predict import MAX_CUSTOM_SCENARIOS, MIN_RUNS, Match, Prediction, is_close, predict
 from queuescope.api.whatif.process import predict_apart, recording_of
 from queuescope.api.whatif.scenarios import Scenario
 from queuescope.shared.brokers.rabbitmq import RabbitBroker
@@ -55,6 +55,7 @@ class WhatIfAnswer(BaseModel):
     runs: int
     truncated: bool = Field(description=f"Only the latest {MOST_RUNS:,} runs were replayed; see `since`.")
     reason: str | None = Field(description="Why there are no scenarios, such as not enough data.")
+    summary: str | None = Field(None, description="Which scenarios help most.")
     fleet: list[Worker] = Field(description="The workers of the scenario `current`.")
     match: Match | None
     scenarios: list[Prediction]
@@ -116,9 +117,24 @@ async def _replay(context: Context, queue: str, body: WhatIfBody) -> WhatIfAnswe
         runs=outcome.runs,
         truncated=runs == MOST_RUNS,
         reason=outcome.reason,
+        summary=_summary(outcome.scenarios),
         fleet=list(consumers.workers),
         match=outcome.match,
         scenarios=list(outcome.scenarios),
+    )
+
+
+def _summary(scenarios: Iterable[Prediction]) -> str | None:
+    """Waits that differ by less than the model's error count as equal."""
+    p95s = {scenario.name: scenario.wait.p95 for scenario in scenarios if scenario.wait}
+    if not p95s:
+        return None
+    lowest = min(p95s.values())
+    best = [name for name, p95 in p95s.items() if is_close(lowest, p95)]
+    if "current" in best:
+        return "No scenario noticeably shortens the p95 wait of the runs that have finished."
+    return (
+        f"The p95 wait falls from {p95s['current']:,.2f} s to about {lowest:,.2f} s with: {', '.join(best)}."
     )
 
 
