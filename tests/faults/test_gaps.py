@@ -2,9 +2,12 @@
 
 import asyncio
 
+import pytest
+
 from queuescope.ingest import redis_source
 from queuescope.shared.ingest_status import read_ingest_status
 from tests.support.load import Load, someone_is_storing
+from tests.support.redis import RedisSentinels
 from tests.support.waiting import wait_until
 
 SETTINGS = {"worker_silence_seconds": 1}
@@ -48,6 +51,20 @@ async def test_a_redis_restart(redis_server, stack, database):
         await asyncio.to_thread(redis_server.start)
         await load.let_run(1)
     await assert_losses_are_in_gaps(load, database, "cut off from the broker")
+
+
+@pytest.mark.redis
+async def test_a_sentinel_failover(stack, database):
+    group = RedisSentinels()
+    with await asyncio.to_thread(group.__enter__) and group.pop_all():
+        options = group.transport_options
+        await stack(group.url, ("ingest", "sampler"), broker_transport_options=options, **SETTINGS)
+        with Load(group.master.url) as load:
+            await someone_is_storing(database)
+            await asyncio.to_thread(group.fail_over)
+            load.broker_url = group.master.url
+            await load.let_run(1)
+        await assert_losses_are_in_gaps(load, database, "cut off from the broker")
 
 
 async def test_a_silent_connection_to_redis(redis_url, stack, database, tcp_proxy):

@@ -20,7 +20,7 @@ class Load:
     """Each run's last two events come one tick after its first two, so runs straddle batches and faults."""
 
     def __init__(self, broker_url, events_per_second=2_000):
-        self._broker_url = broker_url
+        self.broker_url = broker_url
         self._runs_per_tick = int(events_per_second * _TICK_SECONDS / 4)
         self._chance = random.Random(7)
         self._stopping = threading.Event()
@@ -45,7 +45,7 @@ class Load:
         ends = time.monotonic() + _LONGEST_SECONDS
         while not self._stopping.is_set() and time.monotonic() < ends:
             try:
-                with EventPublisher(self._broker_url) as publisher:
+                with EventPublisher(self.broker_url) as publisher:
                     self._publish(publisher, ends)
             except Exception:
                 self._stopping.wait(0.2)  # the broker is down
