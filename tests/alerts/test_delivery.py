@@ -1,20 +1,23 @@
 """Notifications reach local receivers, also past a slow and a failing one."""
 
-import hashlib
-import hmac
+import asyncio
 import json
+import os
+import subprocess
 
 from queuescope.sampler.alerts.outbox import MOST_ATTEMPTS
 from queuescope.shared.alerts import sending
-from tests.alerts.calls import CHANNELS, INCIDENTS, add_channel, change_rule, wait_for_incident
+from tests.alerts.calls import CHANNELS, INCIDENTS, RULES, add_channel, change_rule, wait_for_incident
+from tests.deploy.tools import documented_block
 from tests.support.ports import free_port
+from tests.support.services import ADMIN_TOKEN
 from tests.support.waiting import wait_until
 
 ODD_QUEUE = "<!channel> & é\r\nBcc: =?utf-8?q?x=0A?="
 
 
 async def test_each_channel_hears_once_and_in_order_whatever_the_others_do(
-    redis_server, stack, database, http_receiver, mail_receiver, capsys
+    redis_server, stack, http_receiver, mail_receiver, capsys
 ):
     api = await stack(redis_server.url, services=["sampler", "api"], task_queues=[ODD_QUEUE])
     slow, failing, hook, slack = [await http_receiver(status) for status in (200, 500, 204, 200)]
@@ -33,8 +36,11 @@ async def test_each_channel_hears_once_and_in_order_whatever_the_others_do(
     slow.may_answer.set()
 
     headers, body = hook.posts[0]
-    signed = hmac.new(b"hidden-key", headers["X-Queuescope-Timestamp"].encode() + b"." + body, hashlib.sha256)
-    assert headers["X-Queuescope-Signature"] == f"sha256={signed.hexdigest()}"
+    documented = {}
+    exec(documented_block("alerts.md", "def is_genuine"), documented)
+    assert documented["is_genuine"](headers, body, "hidden-key")
+    assert not documented["is_genuine"](headers, body + b" ", "hidden-key")
+    assert hook.posts[0].json.keys() == json.loads(documented_block("alerts.md", '"delivery_id"')).keys()
     assert headers["X-Queuescope-Delivery"] == hook.posts[0].json["delivery_id"]
     assert hook.posts[0].json["summary"] == "Depth is 2; the limit is 2."
     assert "X-Queuescope-Signature" not in slow.posts[0].headers
@@ -129,3 +135,14 @@ async def test_a_test_says_how_it_went_without_a_secret(
     await assert_fails("did not answer", "webhook", url=slow.url)
     assert (len(moved.posts), len(mail_receiver.mails)) == (1, 2)
     assert "hidden" not in json.dumps(await api.get("/api/audit"))
+
+
+async def test_the_documented_calls_work(redis_url, stack, http_receiver):
+    api, hook = await stack(redis_url, services=["api"]), await http_receiver()
+    given = {"TOKEN": ADMIN_TOKEN, "URL": api.url, "HOOK_URL": hook.url, "HOOK_SECRET": "a key"}
+    script = documented_block("alerts.md", "api POST")
+    await asyncio.to_thread(
+        subprocess.run, ["sh", "-ec", script], env=given | {"PATH": os.environ["PATH"]}, check=True
+    )
+    assert hook.events == [("test", None)]
+    assert (await api.get(RULES))["items"][-1]["channels"] == [1]

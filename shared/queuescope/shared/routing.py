@@ -14,6 +14,8 @@ _INTERNAL_QUEUE = re.compile(
     r"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
     re.DOTALL,
 )
+# The queues that each worker makes for itself: with worker_direct, and for a Broadcast.
+_ONE_WORKERS_QUEUE = re.compile(r".*@.*(?=\.dq2?$)|(?<=^bcast\.)[0-9a-f-]{36}$")
 _DELAY_DIGITS = re.compile(r"^(?:[01]\.){28}")
 
 
@@ -26,6 +28,11 @@ class Binding(NamedTuple):
 
 def is_task_queue(name: str) -> bool:
     return bool(name) and not _INTERNAL_QUEUE.fullmatch(name)
+
+
+def without_worker(queue: str) -> str:
+    """`*.dq2` or `bcast.*` for a queue that is new with every worker, and any other name as it is."""
+    return _ONE_WORKERS_QUEUE.sub("*", queue)
 
 
 class Routes:

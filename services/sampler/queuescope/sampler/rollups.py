@@ -34,7 +34,7 @@ async def absorb_tallies(database: Database) -> None:
             sums = sum_tallies([row for body in bodies for row in msgpack.unpackb(body, use_list=False)])
             await _add_rollups(connection, MINUTE_SECONDS, sums.rollups)
             await _add_counters(connection, sums.counters)
-            queues = sorted({queue for queue, _ in sums.counters if is_task_queue(queue)})
+            queues = sorted(filter(is_task_queue, sums.queues))
             await connection.execute(_sightings["note_sightings"], queues, ["runs"] * len(queues))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from queuescope.shared.percentiles import BUCKET_BITS, buckets_of, pack
+from queuescope.shared.routing import without_worker
 from queuescope.shared.run_figures import COUNTS, DURATIONS
 from queuescope.shared.tallies import BUCKET_SECONDS, EVENT_NAMES, FAILED, Tally
 
@@ -27,6 +28,7 @@ class Sums:
     rollups: dict[tuple[str, str, int], dict[str, Any]]
     # (queue, task name) -> "sent", "failed:ValueError", "wait_bucket:0.5", "wait_sum" and so on
     counters: dict[Labels, dict[str, float]]
+    queues: set[str]
 
 
 def sum_tallies(rows: Sequence[Sequence[Any]]) -> Sums:
@@ -35,12 +37,14 @@ def sum_tallies(rows: Sequence[Sequence[Any]]) -> Sums:
     numbered: dict[Labels, int] = defaultdict(lambda: len(numbered))
     group = np.array([numbered[pair] for pair in zip(columns.queue, columns.task_name, strict=True)])
     labels = list(numbered)
+    # Counters are kept for ever, so no worker's name may be in them.
+    steady_labels = [(without_worker(queue), task_name) for queue, task_name in labels]
     sign, sent, started, finished, wait, buffer_wait, runtime = (
         np.array(column, dtype=np.float64) for column in (columns.sign, *columns[4:10])
     )
     status = np.array(columns.status, dtype=object)
     empty = dict.fromkeys(COUNTS, 0) | dict.fromkeys(DURATIONS, b"")
-    sums = Sums(defaultdict(empty.copy), defaultdict(lambda: defaultdict(float)))
+    sums = Sums(defaultdict(empty.copy), defaultdict(lambda: defaultdict(float)), set(columns.queue))
 
     def by_minute(times: Numbers, values: Numbers) -> Iterator[tuple[dict[str, Any], Integers, Numbers]]:
         known = ~(np.isnan(times) | np.isnan(values))
@@ -66,17 +70,17 @@ def sum_tallies(rows: Sequence[Sequence[Any]]) -> Sums:
         for index, buckets, counts in _totals(
             group[known], np.searchsorted(BUCKET_SECONDS, values[known]), sign[known]
         ):
-            counters = sums.counters[labels[index]]
-            counters[f"{name}_sum"] = float(seconds[index])
+            counters = sums.counters[steady_labels[index]]
+            counters[f"{name}_sum"] += float(seconds[index])
             for bucket, count in zip(buckets.tolist(), counts.tolist(), strict=True):
-                counters[f"{name}_bucket:{BUCKET_SECONDS[bucket]}"] = count
+                counters[f"{name}_bucket:{BUCKET_SECONDS[bucket]}"] += count
     patterns = Counter(
         zip(group.tolist(), columns.sign, columns.event_kinds, columns.exception_class, strict=True)
     )
     for (index, direction, kinds, exception_class), repeats in patterns.items():
         for kind in kinds:
             name = f"failed:{exception_class}" if kind == FAILED else EVENT_NAMES[kind]
-            sums.counters[labels[index]][name] += direction * repeats
+            sums.counters[steady_labels[index]][name] += direction * repeats
     return sums
 
 

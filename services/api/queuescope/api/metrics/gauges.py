@@ -10,6 +10,7 @@ from queuescope.shared.findings import Findings, Kind, Severity
 from queuescope.shared.ingest_status import IngestStatus
 from queuescope.shared.queue_snapshots import HeldWork
 from queuescope.shared.queues import QueueList, QueueState
+from queuescope.shared.routing import without_worker
 from queuescope.shared.workers import Worker
 
 _QUEUE_FIELDS = {
@@ -39,7 +40,7 @@ _BROKER_DETAILS = {
 
 
 def queue_families(listing: QueueList, work: HeldWork | None) -> Iterator[str]:
-    queues = [({"queue": queue.name}, queue) for queue in listing.queues]
+    queues = [({"queue": queue.name}, queue) for queue in listing.queues if not _is_left_behind(queue)]
     for field, description in _QUEUE_FIELDS.items():
         yield family(
             f"queuescope_queue_{field}", description, [(q, getattr(state, field)) for q, state in queues]
@@ -78,8 +79,13 @@ def queue_families(listing: QueueList, work: HeldWork | None) -> Iterator[str]:
     yield family(
         "celery_queue_length",
         _QUEUE_FIELDS["depth"],
-        [({"queue_name": state.name}, state.depth) for state in listing.queues],
+        [({"queue_name": state.name}, state.depth) for _, state in queues],
     )
+
+
+def _is_left_behind(queue: QueueState) -> bool:
+    """The empty queue of one worker that is gone. Every replaced pod would add such series."""
+    return without_worker(queue.name) != queue.name and not (queue.workers or queue.depth)
 
 
 def _outstanding(queue: QueueState) -> int | None:

@@ -47,12 +47,13 @@ class Scraper:
         workers = await load_workers(database, settings.worker_silence_seconds + GONE_WORKER_SECONDS)
         ingest = await read_ingest_status(database, now() - timedelta(seconds=WAIT_WINDOW_SECONDS))
         rules = await database.fetch(_queries["rules"], fresh_seconds(settings))
+        incidents = await database.fetch(_queries["incidents"], fresh_seconds(settings))
         channels = await database.fetch(_queries["channels"])
         alerts = [
             family(
                 "queuescope_incidents_open",
                 "Open incidents of an enabled alert rule.",
-                [({"rule": rule["name"], "kind": rule["kind"]}, rule["incidents"]) for rule in rules],
+                [({"rule": name, "kind": kind, "queue": queue}, n) for name, kind, queue, n in incidents],
             ),
             family(
                 "queuescope_alert_rule_unchecked",

@@ -7,13 +7,16 @@ SELECT queue, task_name, exported::text
 FROM unnest($1::text[], $2::text[]) AS wanted (queue, task_name) JOIN counters USING (queue, task_name);
 
 -- name: rules
--- Without a recent check, having no incident is no zero.
-SELECT name, kind, NOT is_fresh OR unchecked_reason IS NOT NULL AS unchecked,
-       CASE WHEN is_fresh OR incidents > 0 THEN incidents END AS incidents
-FROM alert_rules, coalesce(checked_at > now() - make_interval(secs => $1), false) AS is_fresh, LATERAL (
-    SELECT count(*) AS incidents FROM alert_incidents WHERE rule_id = alert_rules.id AND resolved_at IS NULL
-) AS counted
+SELECT name, kind, NOT is_fresh OR unchecked_reason IS NOT NULL AS unchecked
+FROM alert_rules, coalesce(checked_at > now() - make_interval(secs => $1), false) AS is_fresh
 WHERE enabled;
+
+-- name: incidents
+-- A rule with no incident has one row without a queue. Without a recent check, that is no zero.
+SELECT name, rule.kind, coalesce(queue, '') AS queue, count(incident.id) AS incidents
+FROM alert_rules AS rule LEFT JOIN alert_incidents AS incident ON rule_id = rule.id AND resolved_at IS NULL
+WHERE enabled AND (incident.id IS NOT NULL OR checked_at > now() - make_interval(secs => $1))
+GROUP BY 1, 2, 3;
 
 -- name: channels
 SELECT name, (
