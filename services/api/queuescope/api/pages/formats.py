@@ -46,6 +46,11 @@ def duration(seconds: float) -> str:
     return text
 
 
+def rough(seconds: float) -> str:
+    """In one unit, for a figure that would otherwise change at every refresh."""
+    return " ".join(duration(seconds).split()[:2]) if seconds >= 10 else f"{seconds:.0f} s"
+
+
 def size(byte_count: float) -> str:
     for unit in ("B", "KB", "MB", "GB"):
         if byte_count < 1024:
@@ -73,7 +78,7 @@ def moment(at: datetime) -> str:
 
 def ago(at: datetime) -> Markup:
     seconds = (now() - at).total_seconds()
-    span = " ".join(duration(abs(seconds)).split()[:2]) if abs(seconds) >= 10 else f"{abs(seconds):.0f} s"
+    span = rough(abs(seconds))
     text = "just now" if abs(seconds) < 1 else f"{span} ago" if seconds > 0 else f"in {span}"
     return _TIME.format(at.isoformat(), moment(at), text)
 
@@ -102,12 +107,13 @@ def _or_unknown(write: Callable[[Any], str]) -> Callable[..., str]:
 
 
 # In a template, `depth|number(reason)` reads "unknown", with the reason, when `depth` is None.
-FILTERS: dict[str, Callable[..., str]] = {
+FILTERS: dict[str, Callable[..., Any]] = {
     **{
         write.__name__: _or_unknown(write)
         for write in (number, count, duration, size, rate, percent, moment, ago)
     },
     "known": _or_unknown(str),
+    "rough": rough,
     "counted": counted,
     "words": words,
     "plain": plain,

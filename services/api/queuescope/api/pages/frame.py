@@ -69,6 +69,7 @@ def report(call: Call, template: str, /, **values: Any) -> web.Response:
     """Answers an action that has run, after which no page should show what was read before it."""
     call.context.page_readings.forget()
     call.context.queues.forget()
+    call.context.held.forget()
     return render(call, template, **values)
 
 
@@ -105,4 +106,5 @@ def _templates(prefix: str) -> jinja2.Environment:
     )
     templates.filters.update(FILTERS)
     templates.globals.update(url=functools.partial(url, prefix), element_id=_element_id)
+    templates.globals["ui"] = templates.get_template("parts/ui.html").module
     return templates

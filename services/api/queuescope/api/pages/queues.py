@@ -10,11 +10,13 @@ from pydantic import Field
 from queuescope.api.browsing.models import MessageQuery
 from queuescope.api.context import Call
 from queuescope.api.inputs import Input
+from queuescope.api.operations.models import OperationQuery
 from queuescope.api.pages.charts import Chart, depth_chart
 from queuescope.api.pages.frame import Pages, render
 from queuescope.api.routes.broker import read_broker_health, read_ingest
 from queuescope.api.routes.doctor import read_diagnosis
 from queuescope.api.routes.messages import list_messages, read_census
+from queuescope.api.routes.operations import list_operations
 from queuescope.api.routes.queues import list_queues, read_depth_history
 from queuescope.api.windows import Window
 from queuescope.shared.brokers.rabbitmq import RabbitBroker
@@ -42,6 +44,7 @@ class QueuesView(Input):
 
 class QueueView(MessageQuery, Window):
     name: str
+    hours: Annotated[float, Field(gt=0, le=24 * 366)] = 1
     limit: Annotated[int, Field(ge=1, le=1000)] = 25
     # Looking inside a RabbitMQ queue disturbs it, so that happens only when asked for.
     look: bool = False
@@ -83,12 +86,15 @@ async def queue_page(call: Call, query: QueueView) -> web.Response:
     wanted = MessageQuery(task_name=query.task_name, q=query.q, limit=query.limit, offset=query.offset)
     is_search = bool(wanted.task_name or wanted.q)
     messages_age_seconds = _SCAN_AGE_SECONDS if is_search else call.max_age_seconds
+    latest = (await list_operations(call, OperationQuery(queue=name, limit=1))).items
+    # An operation outdates what was read, also one from the command line or on another replica.
+    version = (name, *((each.operation_id, each.state) for each in latest))
     census, messages, chart, diagnosis = await asyncio.gather(
-        readings.get(("census", name), lambda: read_census(call, name), _SCAN_AGE_SECONDS),
+        readings.get(("census", version), lambda: read_census(call, name), _SCAN_AGE_SECONDS),
         asyncio.sleep(0)
         if must_ask and not query.look
         else readings.get(
-            ("messages", name, *wanted), lambda: list_messages(call, name, wanted), messages_age_seconds
+            ("messages", version, *wanted), lambda: list_messages(call, name, wanted), messages_age_seconds
         ),
         _chart(call, name, query),
         read_diagnosis(call),
@@ -99,6 +105,7 @@ async def queue_page(call: Call, query: QueueView) -> web.Response:
         live=not query.look,
         listing=listing,
         queue=queue,
+        running=[each for each in latest if each.state == "running"],
         census=census,
         messages=messages,
         is_search=is_search,

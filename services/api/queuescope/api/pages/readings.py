@@ -17,6 +17,8 @@ _MOST_READINGS = 200
 _PATIENCE_SECONDS = 0.7
 # A reading rests this many times as long as it took, so none takes over a twentieth of the time.
 _REST_FACTOR = 20
+# Overdue by more, a reading is from an earlier visit, and must not pass for the present.
+_GRACE_SECONDS = 15
 
 Value = TypeVar("Value")
 
@@ -30,9 +32,9 @@ class Reading(Generic[Value]):
     taken_at: datetime | None = None
     cost_seconds: float = 0
 
-    def is_older_than(self, seconds: float) -> bool:
+    def is_older_than(self, seconds: float, grace_seconds: float = 0) -> bool:
         rest_seconds = seconds if self.error else max(seconds, _REST_FACTOR * self.cost_seconds)
-        return not self.taken_at or (now() - self.taken_at).total_seconds() > rest_seconds
+        return not self.taken_at or (now() - self.taken_at).total_seconds() > rest_seconds + grace_seconds
 
 
 @dataclass
@@ -66,6 +68,8 @@ class PageReadings:
         if len(self._slots) > _MOST_READINGS:
             self._slots.popitem(last=False)
         if not slot.task and slot.last.is_older_than(max_age_seconds):
+            if slot.last.is_older_than(max_age_seconds, grace_seconds=_GRACE_SECONDS):
+                slot.last = Reading()
             slot.task = asyncio.create_task(slot.fill(read))
         if task := slot.task:
             await asyncio.wait([task], timeout=_PATIENCE_SECONDS)

@@ -8,6 +8,8 @@ from queuescope.shared.resources import load_queries
 from queuescope.shared.snapshots import now
 
 _MOST_BUCKETS = 64
+# Scaled to its own peak, one passing message would look like an incident.
+_LOWEST_TOP = 10
 
 _queries = load_queries(__file__, "sparklines")
 
@@ -48,7 +50,7 @@ class Sparklines:
         self._points, self._bucket_seconds, self._read_until, self._drawn_for = points, bucket, last, span
         self.span_seconds = end - first
         self.traces = {
-            queue: trace(each, span, bucket, max(depth for _, depth in each) or 1, SPARKLINE_SIZE)
+            queue: trace(each, span, bucket, max(_LOWEST_TOP, *(depth for _, depth in each)), SPARKLINE_SIZE)
             for queue, each in points.items()
             if len(each) > 1
         }

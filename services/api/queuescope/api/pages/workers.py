@@ -9,6 +9,7 @@ from queuescope.api.pages.frame import Confirmable, Pages, done, render
 from queuescope.api.routes import pools
 from queuescope.api.routes.doctor import read_diagnosis
 from queuescope.api.routes.workers import list_workers
+from queuescope.shared.errors import NotFound
 
 routes = Pages()
 
@@ -33,7 +34,10 @@ async def workers_page(call: Call) -> web.Response:
 @routes.post("/workers/pool", role=Role.OPERATOR)
 async def resize_pool(call: Call, query: OneWorker, form: PoolForm) -> web.Response:
     if not form.confirmed:
-        return render(call, "sheets/pool", name=query.name)
+        known = [worker for worker in (await list_workers(call)).workers if worker.name == query.name]
+        if not known:
+            raise NotFound(f"No worker called {query.name!r} was seen in the last hour.")
+        return render(call, "sheets/pool", worker=known[0])
     resize = pools.shrink_pool if form.shrink else pools.grow_pool
     change = await resize(call, query.name, pools.PoolRequest.parse({"by": form.by}))
     after = "an unknown number" if change.concurrency is None else change.concurrency

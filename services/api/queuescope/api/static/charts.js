@@ -1,6 +1,7 @@
 // The server draws the charts. This adds the read-out under the pointer, and sparklines for queues without history.
 {
   const MOST_POINTS = 60;
+  const LOWEST_TOP = 10;
   const seen = new Map();
 
   function drawSeenDepths() {
@@ -10,7 +11,7 @@
       const depths = [...(seen.get(row) ?? []), depth === "" ? null : Number(depth)].slice(-MOST_POINTS);
       seen.set(row, depths);
       const { width, height } = svg.viewBox.baseVal;
-      const peak = Math.max(1, ...depths);
+      const peak = Math.max(LOWEST_TOP, ...depths);
       const steps = depths.map((value, index) => {
         if (value === null) return "";
         const x = depths.length > 1 ? (index * width) / (depths.length - 1) : width;

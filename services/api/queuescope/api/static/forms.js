@@ -50,7 +50,9 @@
     event.preventDefault();
     if (form.getAttribute("method") !== "post") {
       const filled = [...new FormData(form, submitter)].filter(([, value]) => value !== "");
-      return location.assign(`${form.getAttribute("action")}?${new URLSearchParams(filled)}`);
+      const url = new URL(form.getAttribute("action"), location.href);
+      url.search = new URLSearchParams(filled);
+      return location.assign(url);
     }
     if (form.ariaBusy) return;
     form.ariaBusy = "true";

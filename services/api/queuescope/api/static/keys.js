@@ -3,9 +3,11 @@
   let prefix = "";
 
   function moveBy(rows) {
-    const links = [...document.querySelectorAll("#page tbody tr")].map((row) => row.querySelector("a")).filter(Boolean);
-    const here = links.findIndex((link) => link.closest("tr").contains(document.activeElement));
-    links[Math.max(here + rows, 0)]?.focus();
+    const stops = [...document.querySelectorAll("#page tbody tr")]
+      .map((row) => row.querySelector("a") ?? row.querySelector("input, button"))
+      .filter(Boolean);
+    const here = stops.findIndex((stop) => stop.closest("tr").contains(document.activeElement));
+    stops[Math.max(here + rows, 0)]?.focus();
   }
 
   const onRows = {
