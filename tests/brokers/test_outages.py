@@ -2,18 +2,15 @@
 
 import asyncio
 import json
-import sys
 
-import boto3
 import pytest
 
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.errors import InvalidInput
 from queuescope.shared.settings import Settings
-from tests.support.ports import free_port
-from tests.support.process import Process
 from tests.support.queues import read_queue, wait_for_queue
 from tests.support.redis import RedisServer
+from tests.support.sqs import Moto
 from tests.support.waiting import wait_until
 
 
@@ -97,22 +94,6 @@ async def test_transports_without_a_server_are_unsupported(stack, url):
     answer = await api.get("/api/queues")
     assert answer["broker"]["unsupported"]
     assert answer["queues"][0]["depth"] is None
-
-
-class Moto(Process):
-    def __init__(self):
-        port = free_port()
-        super().__init__([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)])
-        self.url = f"sqs://key:secret@127.0.0.1:{port}"
-        credentials = {
-            "aws_access_key_id": "key",
-            "aws_secret_access_key": "secret",
-            "region_name": "us-east-1",
-        }
-        self.sqs = boto3.client("sqs", endpoint_url=f"http://127.0.0.1:{port}", **credentials)
-
-    def is_ready(self):
-        return "Running on" in self.log
 
 
 async def test_looking_at_sqs_creates_nothing(stack, start_process, monkeypatch):

@@ -143,7 +143,7 @@ async def test_no_action_touches_another_key_prefix(stack, redis_url, producer, 
         return [app.send_task(GOOD, task_id=f"task-{n}").id for n in range(count)]
 
     def others():
-        return {key: client.dump(key) for key in client.keys() if not key.startswith(b"a-")}
+        return {key: client.dump(key) for key in client.keys("*") if not key.startswith(b"a-")}
 
     send("a-", 3), send("b-", 5)
     before = others()

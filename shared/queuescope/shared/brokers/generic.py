@@ -39,10 +39,16 @@ class GenericBroker(Broker):
 
     async def purge(self, queue: str, seconds: float) -> int:
         """Returns the broker's own count of what it removed."""
-        removed = await self._call(
-            lambda channel: (channel.queue_purge(queue) or 0) if _depth(channel, queue).exists else None,
-            seconds,
-        )
+
+        def remove(channel: Any) -> int | None:
+            depth = _depth(channel, queue)
+            if not depth.exists:
+                return None
+            removed = channel.queue_purge(queue) or 0
+            # SQS gives no count, and kombu's is the sum of ten readings of the depth.
+            return depth.ready if self.transport == "sqs" else removed
+
+        removed = await self._call(remove, seconds)
         if removed is None:
             raise NotFound(f"The queue {queue!r} does not exist on the broker.")
         return int(removed)

@@ -31,6 +31,8 @@ HEADERS = b'"headers": {'
 USUAL_HEADERS = re.compile(
     rb'"headers": \{"lang": "py", "task": "([ !#-\[\]-~]{1,255})", "id": "([ !#-\[\]-~]{1,255})"'
 )
+_ARGUMENTS = b'"argsrepr": "'
+_USUAL_ARGUMENTS = re.compile(rb'"argsrepr": "([ !#-\[\]-~]*+)", "kwargsrepr": "([ !#-\[\]-~]*+)"')
 _USUAL_BODY_END = b'", "content-encoding": "utf-8", "content-type": "application/json", "headers": {"lang"'
 _NO_WORKFLOW = b'"chain": null, "chord": null}]'
 # Text that JSON writes as it is, and that masking cannot produce.
@@ -157,6 +159,11 @@ class Selector:
         if text in task_id.lower() or text in (task_name or "").lower():
             return True
         if not (self._show_args and task_name):
+            return False
+        if self._literal and (usual := _USUAL_ARGUMENTS.match(raw, raw.find(_ARGUMENTS))):
+            for part in usual.groups():
+                if self._literal in part.lower() and text in displayable(part.decode()).lower():
+                    return True
             return False
         args, kwargs = shown_arguments(envelope or load_envelope(raw))
         return text in (args or "").lower() or text in (kwargs or "").lower()

@@ -1,11 +1,12 @@
 """Cancels the tasks that workers have taken from Redis and not yet acknowledged."""
 
 import json
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from queuescope.api.browsing.entries import Selector
 from queuescope.api.context import Context
-from queuescope.api.operations.rewriting import expired
+from queuescope.api.operations.rewriting import expired, past_expiry
 from queuescope.api.operations.still_held import held_from
 from queuescope.shared.brokers.redis import RedisBroker
 from queuescope.shared.brokers.redis_unacked import CHUNK_BYTES, READ_FIELDS
@@ -33,29 +34,44 @@ async def expire_held(
     The worker's own copy is stopped by a revoke. The stored copy, which returns to the queue when that worker
     stops, gets the expiry.
     """
-    held = await held_from(context, broker, queue)
-    tags = [tag for tag, header in held.items() if selector.admits(header.task_id, header.task_name)]
-    keys = [broker.layout.key(broker.layout.unacked_key)]
     rewritten: set[str] = set()
-    position = 0
-    while batch := tags[position : position + _TAGS_PER_CALL]:
-        values = await broker.link.run(READ_FIELDS, keys, [CHUNK_BYTES, *batch])
-        position += len(values)
-        changes = [
-            (tag, value, changed)
-            for tag, value in zip(batch, values, strict=False)
-            if value and (changed := _expire_value(value, selector, expiry))
-        ]
-        if not changes:
-            continue
-        task_ids = [held[tag].task_id for tag, _, _ in changes]
+    async for task_ids, changes in _plan_expiries(context, broker, selector, expiry, queue):
         if revoke:
             # First, because a repeat after a crash skips what is rewritten.
             await context.database.execute(QUERIES["store"], task_ids)
             await send_revokes(broker, task_ids)
-        replaced = await broker.link.run(_REPLACE_HELD, keys, [part for change in changes for part in change])
+        replaced = await broker.link.run(_REPLACE_HELD, _keys(broker), changes)
         rewritten.update(task_id for task_id, done in zip(task_ids, replaced, strict=True) if done)
     return rewritten
+
+
+async def find_held(context: Context, broker: RedisBroker, selector: Selector, queue: str) -> set[str]:
+    """The ids that `expire_held` would rewrite."""
+    batches = _plan_expiries(context, broker, selector, past_expiry("preview"), queue)
+    return {task_id async for task_ids, _ in batches for task_id in task_ids}
+
+
+async def _plan_expiries(
+    context: Context, broker: RedisBroker, selector: Selector, expiry: str, queue: str | None
+) -> AsyncIterator[tuple[list[str], list[bytes | str]]]:
+    """Batches of ids, with the arguments for `replace_held.lua`."""
+    held = await held_from(context, broker, queue)
+    tags = [tag for tag, header in held.items() if selector.admits(header.task_id, header.task_name)]
+    position = 0
+    while batch := tags[position : position + _TAGS_PER_CALL]:
+        values = await broker.link.run(READ_FIELDS, _keys(broker), [CHUNK_BYTES, *batch])
+        position += len(values)
+        task_ids, changes = [], []
+        for tag, value in zip(batch, values, strict=False):
+            if value and (changed := _expire_value(value, selector, expiry)):
+                task_ids.append(held[tag].task_id)
+                changes += [tag, value, changed]
+        if changes:
+            yield task_ids, changes
+
+
+def _keys(broker: RedisBroker) -> list[str]:
+    return [broker.layout.key(broker.layout.unacked_key)]
 
 
 def _expire_value(value: bytes, selector: Selector, expiry: str) -> str | None:

@@ -22,6 +22,13 @@ async def mark_runs(job: Job) -> None:
         await asyncio.sleep(0.2)
 
 
+async def mark_runs_meanwhile(job: Job) -> None:
+    """Gives a long operation a head start. `mark_runs` does whatever this leaves."""
+    while True:
+        await asyncio.sleep(0.3)
+        await _mark_chunks(job)
+
+
 async def _mark_chunks(job: Job) -> None:
     change = "remove" if job.kind in ("delete", "purge") else job.kind
     arguments = (job.target, change, job.queue) if change == "move" else (job.queue, change)

@@ -25,6 +25,8 @@ from queuescope.shared.masking import describe_error
 
 _BATCH_MESSAGES = 500
 _BATCH_SECONDS = 30
+# Each interruption returns a batch to the queue, and a quorum queue drops a message on its 21st return.
+_MOST_PURGE_ATTEMPTS = 5
 
 
 class RabbitWork:
@@ -32,7 +34,7 @@ class RabbitWork:
         self._job = job
         # Its own connection: a read that times out drops the shared one, and an alarm blocks a publishing one.
         self._link = RabbitLink(job.context.broker.address, "operation")
-        self._last_depth: int | None = None
+        self._last_depth = job.total if job.attempt == 1 else None
         self._repeats: Counter[bytes] = Counter()
 
     async def run(self) -> None:
@@ -43,7 +45,9 @@ class RabbitWork:
                     if not job.error:
                         await self._restore(number)
                 return
-            if last := await job.last_chunk():
+            if job.attempt > _MOST_PURGE_ATTEMPTS:
+                await job.give_up("The purge was interrupted too often. The rest of the messages still wait.")
+            elif last := await job.last_chunk():
                 # Stored, and perhaps not acknowledged.
                 self._repeats.update(unpack_messages(last))
             elif job.attempt > 1:
@@ -105,14 +109,16 @@ class RabbitWork:
         chunk = await job.trash_chunk(number)
         async with self._link.channel(_BATCH_SECONDS) as wrapper:
             channel = await wrapper.get_underlay_channel()
-            outcomes = await asyncio.gather(
-                *(
-                    channel.basic_publish(body, routing_key=job.queue, properties=_Encoded(properties))
-                    for properties, body in map(msgpack.unpackb, unpack_messages(chunk))
-                ),
-                return_exceptions=True,
-            )
             try:
+                # An alarm blocks this message, which goes nowhere. A blocked batch would arrive once for each try.
+                await channel.basic_publish(b"", routing_key="")
+                outcomes = await asyncio.gather(
+                    *(
+                        channel.basic_publish(body, routing_key=job.queue, properties=_Encoded(properties))
+                        for properties, body in map(msgpack.unpackb, unpack_messages(chunk))
+                    ),
+                    return_exceptions=True,
+                )
                 for outcome in outcomes:
                     if isinstance(outcome, BaseException):
                         raise outcome

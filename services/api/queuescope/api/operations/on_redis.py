@@ -10,12 +10,14 @@ from contextlib import suppress
 from typing import Any
 
 import msgpack
+from asyncpg import Record
 
 from queuescope.api.browsing.entries import Identity, identify
 from queuescope.api.browsing.redis_lists import CHUNK_ENTRIES, OPERATION_KEYS, POSITIONS, ListCursor
 from queuescope.api.cancelling.held import expire_held
 from queuescope.api.operations.journal import QUERIES, Job, TakenOver, unpack_messages
 from queuescope.api.operations.rewriting import expired, past_expiry, rerouted
+from queuescope.api.operations.still_held import running_ids
 from queuescope.shared.brokers.redis import RedisBroker
 from queuescope.shared.errors import Conflict
 from queuescope.shared.resources import load_script
@@ -45,14 +47,16 @@ class RedisWork:
         self._state = broker.layout.key(OPERATION_KEYS + job.id)
         self._selector = job.selector(job.context)
         self._expiry = past_expiry(job.id)
+        # A move or a cancel stages only each message's id and name.
+        self._stages_messages = job.kind in ("delete", "purge")
 
     async def run(self) -> None:
         job = self._job
         chunks_settled, lists_done, is_rotating = await self._claim()
         if job.kind == "undo":
-            await self._restore()
+            await self._restore(chunks_settled or 0)
             return
-        if (last := await job.last_chunk()) and last["number"] == chunks_settled:
+        if (last := await job.last_chunk()) and await self._is_still_staged(last, chunks_settled):
             await self._run(_UNSTAGE, [self._staging(last["list_index"])], last["number"], last["size"])
         if job.kind == "purge" and not lists_done:
             await self._purge()
@@ -73,9 +77,9 @@ class RedisWork:
         async with self._broker.link.attempt() as client:
             await client.delete(self._state)
 
-    async def _claim(self) -> tuple[int, int, bool]:
+    async def _claim(self) -> tuple[int | None, int, bool]:
         job = self._job
-        saved = await self._run(_CLAIM, [], job.chunks)
+        saved = await self._run(_CLAIM, [])
         # An owner that stalled until the operation was over has just made its state anew.
         try:
             await job.renew()
@@ -83,7 +87,17 @@ class RedisWork:
             if await job.context.database.fetchval(QUERIES["has_left_broker"], job.id):
                 await self.clean_up()
             raise
-        return int(saved[0]), int(saved[1] or 0), saved[2] is not None
+        return saved[0] and int(saved[0]), int(saved[1] or 0), saved[2] is not None
+
+    async def _is_still_staged(self, chunk: Record, chunks_settled: int | None) -> bool:
+        if chunks_settled is not None:
+            return bool(chunk["number"] == chunks_settled)
+        # It is the first chunk, or Redis has evicted the state, so only the entries themselves can tell.
+        entries = await ListCursor(self._broker, self._staging(chunk["list_index"])).peek(1)
+        return [task_id for task_id, _ in self._identify_staged(entries)] == [chunk["first_task_id"]]
+
+    def _identify_staged(self, entries: list[bytes]) -> list[Identity]:
+        return list(map(identify if self._stages_messages else msgpack.unpackb, entries))
 
     async def _run(self, script: str, keys: Sequence[str], *arguments: Any) -> Any:
         result = await self._broker.link.run(script, [self._state, *keys], [self._job.attempt, *arguments])
@@ -115,7 +129,7 @@ class RedisWork:
         job = self._job
         if job.kind == "cancel" and job.scope == "matching":
             held = await expire_held(job.context, self._broker, self._selector, self._expiry, job.queue)
-            await job.write("count_held", len(held))
+            await job.write("count_held", len(held - await running_ids(job.context)))
 
     async def _take(self, index: int, is_rotating: bool) -> None:
         job = self._job
@@ -211,9 +225,9 @@ class RedisWork:
                 if job.kind == "purge":
                     job.scanned = job.affected + len(entries)
                     job.total = max(job.total, job.scanned)
-                are_whole = job.kind in ("delete", "purge")
-                identities: list[Identity] = list(map(identify if are_whole else msgpack.unpackb, entries))
-                await job.store(index, identities, entries if are_whole else None)
+                await job.store(
+                    index, self._identify_staged(entries), entries if self._stages_messages else None
+                )
                 await self._run(_UNSTAGE, [staging], job.chunks - 1, len(entries))
             elif was_taken:
                 return
@@ -221,10 +235,13 @@ class RedisWork:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(is_taken.wait(), 0.05)
 
-    async def _restore(self) -> None:
+    async def _restore(self, chunks_settled: int) -> None:
         """They are older than all that waits now, so they go to the front: the last chunk first."""
         job = self._job
-        for number in () if job.error else reversed(await job.trash_numbers()):
+        for number in reversed(await job.trash_numbers()):
+            # Even a failed undo takes out of the trash what Redis has accepted.
+            if job.error and job.chunks >= chunks_settled:
+                return
             chunk = await job.trash_chunk(number)
             key = job.list_keys[chunk["list_index"]]
             try:

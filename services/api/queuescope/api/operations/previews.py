@@ -5,10 +5,11 @@ from collections import Counter
 from queuescope.api.browsing.entries import is_in_workflow
 from queuescope.api.browsing.models import MessageFilter
 from queuescope.api.browsing.redis_lists import QueueScan, read_lengths
+from queuescope.api.cancelling.held import find_held
 from queuescope.api.context import Context
 from queuescope.api.operations.journal import Plan
 from queuescope.api.operations.models import Operation
-from queuescope.api.operations.still_held import count_still_held
+from queuescope.api.operations.still_held import count_still_held, running_ids
 from queuescope.shared.brokers.redis import RedisBroker
 from queuescope.shared.masking import displayable
 from queuescope.shared.snapshots import now
@@ -55,6 +56,9 @@ async def _count_matches(context: Context, broker: RedisBroker, plan: Plan, answ
             matches = entries if selector.selects_all else [entries[at] for at, _ in selector.select(entries)]
             in_workflow.update(map(is_in_workflow, matches))
     answer.matched, answer.in_workflows = in_workflow.total(), in_workflow[True]
+    if plan.kind == "cancel":
+        held = await find_held(context, broker, selector, plan.queue)
+        answer.held_cancelled = len(held - await running_ids(context))
     if plan.kind in ("delete", "purge") and in_workflow[True]:
         answer.warnings.append(
             f"{in_workflow[True]:,} of them belong to a chain or a chord, whose later tasks would wait for ever. "

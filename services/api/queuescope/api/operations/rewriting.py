@@ -49,7 +49,7 @@ def expired(raw: bytes, expiry: str) -> bytes | None:
         fields = headers if "task" in headers else decode_envelope_body(envelope, load=json.loads)
         if fields.get("expires") == expiry:
             return raw
-        if "task" not in fields:
+        if not ("task" in fields and "id" in fields):
             return None
         fields["expires"] = expiry
         if fields is not headers:  # protocol 1

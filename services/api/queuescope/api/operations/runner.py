@@ -10,7 +10,7 @@ import structlog
 from queuescope.api.audit import record_audit
 from queuescope.api.context import Context
 from queuescope.api.operations.journal import LEASE_SECONDS, QUERIES, Job, Plan, TakenOver
-from queuescope.api.operations.marking import mark_runs
+from queuescope.api.operations.marking import mark_runs, mark_runs_meanwhile
 from queuescope.api.operations.on_rabbitmq import RabbitWork
 from queuescope.api.operations.on_redis import RedisWork
 from queuescope.api.operations.still_held import count_still_held
@@ -33,6 +33,7 @@ NOT_WAITING = "The message was not waiting in the queue."
 
 _TURN_SECONDS = 8
 _RETRY_SECONDS = 2
+_TAKE_OVER_SECONDS = 0.5
 _PURGE_SECONDS = 8
 
 _log = structlog.get_logger()
@@ -60,7 +61,7 @@ async def running_operations(context: Context) -> AsyncIterator[None]:
             _spawn(Job.of(context, row))
 
     try:
-        async with in_background(repeat("take_over_operations", 0.5, take_over)):
+        async with in_background(repeat("take_over_operations", _TAKE_OVER_SECONDS, take_over)):
             yield
     finally:
         while pending := [task for task in context.operation_tasks if task.cancel()]:
@@ -115,12 +116,11 @@ async def _carry_out(job: Job) -> None:
     broker = job.context.broker
     on_redis = RedisWork(job, broker) if isinstance(broker, RedisBroker) else None
     if job.phase == "broker":
-        if on_redis:
-            await on_redis.run()
-        elif job.permanent:
+        if job.permanent and not on_redis:
             await _purge_by_count(job)
         else:
-            await RabbitWork(job).run()
+            async with in_background(mark_runs_meanwhile(job)):
+                await (on_redis or RabbitWork(job)).run()
         if job.scope == "message" and not (job.affected or job.error):
             await job.give_up(TAKEN_FIRST if job.missed else NOT_WAITING)
         if job.kind == "undo" and not (job.affected or job.error):

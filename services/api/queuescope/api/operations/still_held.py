@@ -22,13 +22,17 @@ async def held_from(context: Context, broker: RedisBroker, queue: str | None) ->
     }
 
 
+async def running_ids(context: Context) -> set[str]:
+    """As of the last poll. A task with late acknowledgement is unacknowledged while it runs, too."""
+    workers = await load_workers(context.database, _RECENT_SECONDS)
+    return {task.task_id for each in workers if each.report for task in each.report.running or ()}
+
+
 async def count_still_held(context: Context, queue: str) -> int | None:
     broker = context.broker
     try:
         if isinstance(broker, RedisBroker):
-            workers = await load_workers(context.database, _RECENT_SECONDS)
-            # A task with late acknowledgement is unacknowledged while it runs, too.
-            running = {task.task_id for each in workers if each.report for task in each.report.running or ()}
+            running = await running_ids(context)
             held = await held_from(context, broker, queue)
             return sum(header.task_id not in running for header in held.values())
         reports = list((await poll_workers(broker)).reports.values())

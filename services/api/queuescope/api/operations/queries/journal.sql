@@ -82,7 +82,8 @@ SELECT id, position / 2000, min(position), count(*), 0, array_agg(task_id ORDER 
 FROM guessed, counted GROUP BY id, position / 2000;
 
 -- name: last_chunk
-SELECT number, size, list_index, messages FROM operation_chunks WHERE operation_id = $1 ORDER BY number DESC LIMIT 1;
+SELECT number, size, list_index, task_ids[1] AS first_task_id, messages
+FROM operation_chunks WHERE operation_id = $1 ORDER BY number DESC LIMIT 1;
 
 -- name: trash_numbers
 SELECT ARRAY(SELECT number FROM operation_chunks WHERE operation_id = $1 AND messages IS NOT NULL ORDER BY number);

@@ -1,0 +1,89 @@
+"""`queuescope peek` and `queuescope census`."""
+
+from typing import Any
+
+import click
+from rich.filesize import decimal
+
+from queuescope.cli.client import Client, segment, with_client
+from queuescope.cli.terminal import duration, number, plain, print_json, print_table
+from queuescope.shared.errors import Conflict
+from queuescope.shared.masking import cut
+
+_SHOWN_ARGUMENT_CHARACTERS = 80
+
+
+@click.command()
+@click.argument("queue")
+@click.option("--task", "task_name", metavar="NAME", help="Only this task, from the whole queue.")
+@click.option("--search", "q", metavar="TEXT", help="Only messages whose name, id or arguments hold this.")
+@click.option("-n", "--limit", default=20, show_default=True)
+@click.option("--offset", default=0)
+@with_client
+def peek(client: Client, as_json: bool, queue: str, **query: Any) -> None:
+    """Show the messages that wait in a queue, next to run first."""
+    page = _read(client, f"/api/queues/{segment(queue)}/messages", query)
+    if as_json:
+        print_json(page)
+        return
+    if page["messages"]:
+        headings = (">position", "task", "id", ">priority", ">age", ">size", "arguments")
+        print_table(headings, map(_message_row, page["messages"]))
+    _print_notes(
+        f"{len(page['messages']):,} of {page['total']:,} messages.", page["reason"], *page["side_effects"]
+    )
+
+
+@click.command()
+@click.argument("queue")
+@with_client
+def census(client: Client, as_json: bool, queue: str) -> None:
+    """Count a whole queue by task name."""
+    answer = _read(client, f"/api/queues/{segment(queue)}/census", {})
+    if as_json:
+        print_json(answer)
+        return
+    total = answer["total"]
+    if total:
+        rows = (
+            (
+                each["task_name"] or "?",
+                number(each["count"]),
+                f"{each['count'] / total:.1%}",
+                _size(each["bytes"]),
+            )
+            for each in answer["tasks"]
+        )
+        print_table(("task", ">messages", ">share", ">size"), rows)
+    _print_notes(f"{total:,} messages in {queue}.", answer["reason"])
+
+
+def _read(client: Client, path: str, query: dict[str, Any]) -> Any:
+    answer = client.get(path, **query)
+    if not answer["supported"]:
+        raise Conflict(plain(answer["reason"]))
+    return answer
+
+
+def _message_row(message: dict[str, Any]) -> list[str]:
+    arguments = " ".join(
+        each for each in (message["args"], message["kwargs"]) if each not in (None, "()", "{}")
+    )
+    return [
+        number(message["position"]),
+        message["task_name"] or "(unreadable)",
+        message["task_id"],
+        number(message["priority"]),
+        duration(message["age_seconds"]),
+        _size(message["size_bytes"]),
+        cut(arguments, _SHOWN_ARGUMENT_CHARACTERS),
+    ]
+
+
+def _size(size_bytes: int | None) -> str:
+    return "?" if size_bytes is None else decimal(size_bytes)
+
+
+def _print_notes(*notes: str | None) -> None:
+    for note in filter(None, notes):
+        click.echo(plain(note), err=True)

@@ -1,0 +1,231 @@
+"""`queuescope remove`, `purge`, `undo` and `cancel`."""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.progress import Progress
+
+from queuescope.cli.client import Client, segment, with_client
+from queuescope.cli.terminal import plain, print_json
+from queuescope.shared.errors import Conflict, InvalidInput, NotFound, Unavailable
+
+Answer = dict[str, Any]
+
+# How long a command keeps following its operation while the API restarts.
+_PATIENCE_SECONDS = 60
+_VERBS = {
+    "delete": ("remove", "Removed"),
+    "purge": ("remove", "Removed"),
+    "move": ("move", "Moved"),
+    "cancel": ("cancel", "Cancelled"),
+    "undo": ("put back", "Put back"),
+}
+_PHASES = {"broker": "Changing the queue", "runs": "Updating the runs", None: "Done"}
+
+_task = click.option("--task", "task_name", metavar="NAME", help="The task's exact name.")
+_search = click.option("--search", "q", metavar="TEXT", help="Part of the name, id or shown arguments.")
+_task_ids = click.argument("task_ids", nargs=-1, metavar="[TASK_ID]...")
+_permanent = click.option("--permanent", is_flag=True, help="Skip the trash, so that there is no undo.")
+
+
+@dataclass(frozen=True)
+class Harm:
+    """Shows what a request would do, asks, sends it, and says what it did."""
+
+    client: Client
+    as_json: bool
+    yes: bool
+    dry_run: bool
+
+    def request(self, path: str, body: Answer, describe: Callable[[Answer], list[str]]) -> None:
+        if not (self.yes or self.dry_run):
+            preview = self.client.request("POST", path, body | {"dry_run": True})
+            _echo(describe(preview), err=True)
+            if not (preview["matched"] or preview.get("held_cancelled")):
+                if self.as_json:
+                    print_json(preview)
+                return
+            if not sys.stdin.isatty():
+                raise InvalidInput(
+                    "Nothing was changed: there is no terminal to ask on. Add --yes to go ahead."
+                )
+            click.confirm("Go ahead?", abort=True, err=True)
+        answer = self._follow(path, body | {"dry_run": self.dry_run})
+        if self.as_json:
+            print_json(answer)
+        else:
+            _echo(describe(answer))
+        if answer.get("state") == "failed":
+            raise Conflict(plain(answer["error"]))
+
+    def _follow(self, path: str, body: Answer) -> Answer:
+        console = Console(stderr=True)
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+            bar = progress.add_task("Working", total=None)
+            answer: Answer = self.client.request("POST", path, body)
+            heard_at = time.monotonic()
+            while answer.get("state") == "running":
+                phase = "Retrying" if answer["error"] else _PHASES[answer["phase"]]
+                progress.update(bar, description=phase, total=1, completed=answer["progress"])
+                try:
+                    time.sleep(0.2)
+                    answer = self.client.get(f"/api/operations/{answer['operation_id']}")
+                    heard_at = time.monotonic()
+                except (Unavailable, KeyboardInterrupt) as error:
+                    if (
+                        isinstance(error, KeyboardInterrupt)
+                        or time.monotonic() - heard_at > _PATIENCE_SECONDS
+                    ):
+                        raise Unavailable(
+                            f"{error} The operation {answer['operation_id']} goes on in the API.".strip()
+                        ) from None
+        return answer
+
+
+def _with_harm(command: Callable[..., None]) -> Callable[..., None]:
+    @click.option("--dry-run", is_flag=True, help="Only say what would happen.")
+    @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+    @with_client
+    @wraps(command)
+    def run(*, client: Client, as_json: bool, yes: bool, dry_run: bool, **options: Any) -> None:
+        command(Harm(client, as_json, yes, dry_run), **options)
+
+    return run
+
+
+@click.command()
+@click.argument("queue")
+@_task_ids
+@_task
+@_search
+@click.option("--to", "target", metavar="QUEUE", help="Move them to this queue instead of the trash.")
+@_permanent
+@_with_harm
+def remove(
+    harm: Harm, queue: str, task_ids: Sequence[str], target: str | None, permanent: bool, **wanted: str | None
+) -> None:
+    """Take matching messages out of a Redis queue. The others stay, in order."""
+    body = {"action": "delete" if target is None else "move", "target": target, "permanent": permanent}
+    harm.request(
+        f"/api/queues/{segment(queue)}/messages/bulk",
+        body | _selection(task_ids, wanted),
+        _describe_operation,
+    )
+
+
+@click.command()
+@click.argument("queue")
+@_permanent
+@_with_harm
+def purge(harm: Harm, queue: str, permanent: bool) -> None:
+    """Move all of a queue's ready messages to the trash."""
+    harm.request(f"/api/queues/{segment(queue)}/purge", {"permanent": permanent}, _describe_operation)
+
+
+@click.command()
+@click.argument("operation_id", required=False)
+@_with_harm
+def undo(harm: Harm, operation_id: str | None) -> None:
+    """Put back what a remove or a purge took; without an id, your latest one."""
+    if operation_id is None:
+        operation_id = _latest_removal(harm.client)
+    harm.request(f"/api/operations/{segment(operation_id)}/undo", {}, _describe_operation)
+
+
+@click.command()
+@_task_ids
+@_task
+@_search
+@click.option("--queue", help="Only the runs of this queue.")
+@click.option("--status", metavar="STATUS", help="Only queued, started or retried runs.")
+@click.option("--worker", metavar="NAME", help="Only the runs of this worker.")
+@click.option("--terminate", is_flag=True, help="Also kill those that are running.")
+@click.option(
+    "--in-queue", metavar="QUEUE", help="Cancel this Redis queue's matching messages, with no limit."
+)
+@_with_harm
+def cancel(
+    harm: Harm, task_ids: Sequence[str], terminate: bool, in_queue: str | None, **wanted: str | None
+) -> None:
+    """Cancel up to 1,000 recorded runs, or any number of a queue's messages."""
+    selection = _selection(task_ids, wanted)
+    if in_queue is None:
+        harm.request("/api/tasks/cancel-bulk", selection | {"terminate": terminate}, _describe_cancel)
+    elif terminate or any(wanted[name] is not None for name in ("queue", "status", "worker")):
+        raise click.UsageError("--in-queue goes only with --task, --search or task ids.")
+    else:
+        harm.request(
+            f"/api/queues/{segment(in_queue)}/messages/bulk",
+            selection | {"action": "cancel"},
+            _describe_operation,
+        )
+
+
+def _selection(task_ids: Sequence[str], wanted: dict[str, str | None]) -> Answer:
+    given = {name: value for name, value in wanted.items() if value is not None}
+    # An empty shell variable must not widen the selection.
+    if not all(value.strip() for value in given.values()):
+        raise click.UsageError("An option that selects tasks is empty.")
+    if bool(task_ids) == bool(given):
+        raise click.UsageError("Give either task ids, or a filter such as --task NAME.")
+    return {"filter": given} if given else {"task_ids": " ".join(task_ids).replace(",", " ").split()}
+
+
+def _latest_removal(client: Client) -> str:
+    """Even one that cannot be undone, so that a repeated `undo` never reaches further back."""
+    username = client.get("/api/whoami")["username"]
+    for operation in client.get("/api/operations", limit=500)["items"]:
+        has_removed = operation["messages_removed"] or operation["state"] == "running"
+        if operation["username"] == username and operation["kind"] in ("delete", "purge") and has_removed:
+            return str(operation["operation_id"])
+    raise NotFound(f"{plain(username)} has removed nothing lately. Give the id of the operation to undo.")
+
+
+def _describe_operation(operation: Answer) -> list[str]:
+    kind, dry_run = operation["kind"], operation["dry_run"]
+    would, did = _VERBS[kind]
+    messages = _count(operation["matched" if dry_run else "affected"], "message")
+    where = f"{'in' if kind in ('undo', 'cancel') else 'from'} {operation['queue']}"
+    if operation["target"]:
+        where += f" to {operation['target']}"
+    if operation["permanent"]:
+        where += ", with no undo"
+    lines = [f"{f'This would {would}' if dry_run else did} {messages} {where}."]
+    if not dry_run and (missed := operation["matched"] - operation["affected"]):
+        lines.append(f"Matched, but taken by a worker first or unreadable: {missed:,}.")
+    if operation["held_cancelled"]:
+        lines.append(f"Held by workers, and included too: {operation['held_cancelled']:,}.")
+    if operation["still_held"]:
+        lines.append(f"Held by workers, and so left to run: {operation['still_held']:,}.")
+    if operation["marking_is_best_guess"]:
+        lines.append(f"Runs marked revoked, as a best guess: {operation['runs_marked_revoked']:,}.")
+    if operation["can_undo"]:
+        lines.append(f"To take it back: queuescope undo {operation['operation_id']}")
+    return [*lines, *operation["warnings"]]
+
+
+def _describe_cancel(answer: Answer) -> list[str]:
+    verb, count = ("This would cancel", "matched") if answer["dry_run"] else ("Cancelled", "revoked")
+    notes = {
+        "skipped_finished": "Finished already",
+        "unknown": "Not recorded",
+        "best_effort": "Best effort (running, or stopped only by telling each worker)",
+    }
+    lines = [f"{verb} {_count(answer[count], 'task')}."]
+    if answer["matched"] > answer["limit"]:
+        lines.append(f"That is over the limit of {answer['limit']:,}. With --in-queue QUEUE there is none.")
+    return lines + [f"{note}: {answer[name]:,}." for name, note in notes.items() if answer[name]]
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _echo(lines: list[str], err: bool = False) -> None:
+    click.echo("\n".join(map(plain, lines)), err=err)

@@ -1,0 +1,222 @@
+"""Looking, purge and undo on RabbitMQ, and purge on SQS."""
+
+import asyncio
+import random
+import threading
+from collections import Counter
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import aiohttp
+import pytest
+from kombu import Queue
+
+from queuescope.api.operations import journal, on_rabbitmq, runner
+from queuescope.shared.errors import DatabaseUnavailable
+from tests.support.backlog import finished, operate, undo
+from tests.support.queues import wait_for_queue
+from tests.support.sqs import Moto
+from tests.support.unacked import wait_for_report
+from tests.support.waiting import wait_until
+
+QUEUE = "/api/queues/celery"
+MESSAGES, PURGE = f"{QUEUE}/messages", f"{QUEUE}/purge"
+GOOD = "tasks.succeed"
+QUORUM = {"task_queues": [Queue("celery", queue_arguments={"x-queue-type": "quorum"})]}
+CONFIRMED = {"broker_transport_options": {"confirm_publish": True}}
+
+
+def drain(app):
+    """Takes every message for good."""
+    with app.connection_for_write() as connection:
+        return list(iter(lambda: connection.default_channel.basic_get("celery", no_ack=True), None))
+
+
+def ids(messages):
+    return [message.headers["id"] for message in messages]
+
+
+async def test_browsing_is_off_until_asked_for(stack, amqp_url, management_url, producer):
+    api, app = await stack(amqp_url, services=["api", "ingest"]), producer(amqp_url)
+    task_ids = [app.send_task(GOOD, (n,), {"token": "hunter2"}).id for n in range(25)]
+    await wait_for_queue(api, "celery", depth=25, recorded_queued=25)
+    page = await api.get(MESSAGES)
+    assert not page["supported"] and "queue_browser_amqp" in page["reason"]
+    census = await api.get(f"{QUEUE}/census")
+    assert (census["source"], census["approximate"], census["tasks"][0]["count"]) == ("runs", True, 25)
+    assert (await api.request("DELETE", f"{MESSAGES}/{task_ids[0]}")).status == 409
+    assert (await api.request("POST", "/api/queues/undeclared/purge")).status == 404
+
+    api = await stack(
+        amqp_url, services=["api"], queue_browser_amqp=True, rabbitmq_management_url=management_url
+    )
+    for page in await asyncio.gather(*(api.get(MESSAGES) for _ in range(3))):
+        assert [each["task_id"] for each in page["messages"]] == task_ids[:20]
+        assert page["total"] == 25 and page["approximate"] and page["side_effects"]
+        assert page["messages"][3]["args"] == "(3,)" and "hunter2" not in str(page)
+    assert ids(drain(app)) == task_ids
+
+
+@pytest.mark.parametrize("has_management", [True, False])
+async def test_thirty_looks_at_a_quorum_queue_lose_nothing(
+    stack, amqp_url, management_url, producer, has_management
+):
+    app = producer(amqp_url, **QUORUM, **CONFIRMED)
+    task_ids = [app.send_task(GOOD).id for _ in range(5)]
+    management = {"rabbitmq_management_url": management_url} if has_management else {}
+    api = await stack(amqp_url, services=["api"], queue_browser_amqp=True, **management)
+    await wait_for_queue(api, "celery", depth=5)
+    for _ in range(30):
+        page = await api.get(MESSAGES)
+        assert not page["supported"] and "quorum" in page["reason"]
+    assert (await api.post(PURGE, {"dry_run": True}))["in_workflows"] is None
+    messages = drain(app)
+    assert ids(messages) == task_ids and not any(each.delivery_info["redelivered"] for each in messages)
+
+
+async def test_a_worker_proves_a_queue_classic_only_if_the_broker_agrees(
+    stack, amqp_url, producer, start_worker
+):
+    api = await stack(amqp_url, queue_browser_amqp=True)
+    worker = await start_worker(amqp_url, pool="solo")
+    await wait_for_report(api, worker)
+    await api.stop("sampler")
+    worker.kill()
+    await wait_for_queue(api, "celery", consumers=0)
+    app = producer(amqp_url, **CONFIRMED)
+    task_id = app.send_task(GOOD).id
+    assert [each["task_id"] for each in (await api.get(MESSAGES))["messages"]] == [task_id]
+
+    with app.connection_for_write() as connection:
+        connection.default_channel.queue_delete("celery")
+        QUORUM["task_queues"][0].declare(channel=connection.default_channel)
+    app.send_task(GOOD, declare=[])
+    await wait_for_queue(api, "celery", depth=1)
+    assert not (await api.get(MESSAGES))["supported"]
+
+
+@pytest.mark.parametrize("config", [{}, QUORUM], ids=["classic", "quorum"])
+async def test_undo_puts_messages_back_unchanged(stack, amqp_url, producer, config):
+    api, app = await stack(amqp_url, services=["api"]), producer(amqp_url, **config, **CONFIRMED)
+    headers = {
+        "ratio": 0.1,
+        "big": 2**40,
+        "nested": {"list": [1, "é", None]},
+        "at": datetime(2020, 1, 2, tzinfo=UTC),
+    }
+
+    def send():
+        options = {"headers": headers, "time_limit": 1.1}
+        app.send_task(GOOD, ("é",), task_id="json", priority=0, **options)
+        app.send_task(GOOD, (b"\xff",), task_id="pickle", serializer="pickle", compression="gzip", **options)
+
+    def contents():
+        messages = drain(app)
+        for message in messages:
+            message.headers.pop("x-delivery-count", None)
+        return [(message.body, message.properties) for message in messages]
+
+    send()
+    original = contents()
+    send()
+    await wait_for_queue(api, "celery", depth=2)
+    purge = await operate(api, PURGE)
+    assert purge["messages_removed"] == 2 and drain(app) == []
+    await undo(api, purge)
+    assert contents() == original
+
+
+async def test_a_permanent_purge_guesses_and_says_so(stack, amqp_url, producer):
+    api, app = await stack(amqp_url, services=["api", "ingest"]), producer(amqp_url)
+    gone = app.send_task(GOOD).id
+    await wait_for_queue(api, "celery", depth=1, recorded_queued=1)
+    drain(app)
+    assert (await operate(api, PURGE, permanent=True))["runs_marked_revoked"] == 0
+    for _ in range(3):
+        app.send_task(GOOD)
+    await wait_for_queue(api, "celery", depth=3, recorded_queued=4)
+    purge = await operate(api, PURGE, permanent=True)
+    assert (purge["messages_removed"], purge["runs_marked_revoked"], purge["can_undo"]) == (3, 3, False)
+    assert purge["marking_is_best_guess"] and (await api.get(f"/api/tasks/{gone}"))["status"] == "queued"
+
+
+async def test_purge_and_undo_beside_a_worker_and_a_producer(stack, amqp_url, producer, start_worker):
+    api, app = await stack(amqp_url, services=["api"]), producer(amqp_url, task_send_sent_event=False)
+    worker = await start_worker(amqp_url, pool="solo", config={"worker_send_task_events": False})
+    sent, stop = [app.send_task("tasks.sleep", (0.002,)).id for _ in range(1_000)], threading.Event()
+
+    def produce():
+        while not stop.wait(0.01):
+            sent.append(app.send_task(GOOD).id)
+
+    producing = asyncio.create_task(asyncio.to_thread(produce))
+    try:
+        purge = await operate(api, PURGE)
+        assert (await undo(api, purge))["messages_restored"] == purge["messages_removed"] > 0
+    finally:
+        stop.set()
+        await producing
+    await wait_until(lambda: sorted(worker.executions) == sorted(sent), timeout=60)
+
+
+async def test_a_killed_api_repeats_at_most_one_batch(stack, start_service, amqp_url, producer, database):
+    api, app = await stack(amqp_url, services=["api"]), producer(amqp_url, task_send_sent_event=False)
+    task_ids, chance = [app.send_task(GOOD).id for _ in range(1_600)], random.Random(3)
+    await wait_for_queue(api, "celery", depth=1_600)
+
+    async def kill_during(kind, path):
+        victim = await start_service("api", broker_url=amqp_url)
+        request = asyncio.create_task(victim.request("POST", path))
+        query = "SELECT id FROM operations WHERE kind = $1 AND chunks > 0"
+        operation_id = await wait_until(lambda: database.fetchval(query, kind), interval=0.002)
+        await asyncio.sleep(chance.uniform(0, 0.05))
+        victim.kill()
+        with suppress(aiohttp.ClientError):
+            await request
+        await database.execute("UPDATE operations SET lease_until = now() WHERE attempt = 1")
+        operation = await finished(api, {"operation_id": operation_id, "state": "running"})
+        assert operation["state"] == "done"
+        return operation_id
+
+    await kill_during("undo", f"/api/operations/{await kill_during('purge', PURGE)}/undo")
+    found = Counter(ids(drain(app)))
+    assert found.keys() == set(task_ids) and found.total() <= 1_600 + 2 * 500
+
+
+async def test_a_failing_trash_cannot_use_up_a_delivery_limit(stack, amqp_url, producer, monkeypatch):
+    store = journal.Job.store
+
+    async def store_only_once(job, *arguments):
+        if job.chunks:
+            raise DatabaseUnavailable("The disk is full.")
+        await store(job, *arguments)
+
+    monkeypatch.setattr(journal.Job, "store", store_only_once)
+    monkeypatch.setattr(on_rabbitmq, "_BATCH_MESSAGES", 2)
+    monkeypatch.setattr(runner, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(runner, "_TAKE_OVER_SECONDS", 0.02)
+    api, app = await stack(amqp_url, services=["api"]), producer(amqp_url, **QUORUM, **CONFIRMED)
+    task_ids = [app.send_task(GOOD).id for _ in range(4)]
+    await wait_for_queue(api, "celery", depth=4)
+    purge = await finished(api, (await api.request("POST", PURGE)).body)
+    assert (purge["state"], purge["messages_removed"]) == ("failed", 2)
+    await undo(api, purge)
+    assert sorted(ids(drain(app))) == sorted(task_ids)
+
+
+async def test_purge_on_sqs_must_be_permanent(stack, start_process, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    moto = await start_process(Moto())
+    jobs = moto.sqs.create_queue(QueueName="jobs")["QueueUrl"]
+    for _ in range(3):
+        moto.sqs.send_message(QueueUrl=jobs, MessageBody="x")
+    options = {"is_secure": False, "region": "us-east-1"}
+    api = await stack(moto.url, services=["api"], task_queues=["jobs"], broker_transport_options=options)
+    await wait_for_queue(api, "jobs", depth=3)
+
+    assert not (await api.get("/api/queues/jobs/messages"))["supported"]
+    assert (await api.request("POST", "/api/queues/jobs/purge")).status == 409
+    assert (await api.request("POST", PURGE, json={"permanent": True})).status == 404
+    assert (await operate(api, "/api/queues/jobs/purge", permanent=True))["messages_removed"] == 3
+    await wait_for_queue(api, "jobs", depth=0)
+    assert moto.sqs.list_queues()["QueueUrls"] == [jobs]
