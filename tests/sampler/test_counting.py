@@ -113,5 +113,6 @@ async def test_history_keeps_peaks_and_gaps(redis_url, stack, database):
     day = await api.get("/api/queues/q/history")
     assert day["bucket_seconds"] == 360 and 220 <= len(day["points"]) <= 240 - 15
     assert sorted(point["depth"] for point in day["points"])[-2:] == [1, 9_000]
-    assert (await api.get("/api/queues/q/history", hours=0.5))["bucket_seconds"] == 60
+    for hours in (0.5, 5e-324):
+        assert (await api.get("/api/queues/q/history", hours=hours))["bucket_seconds"] == 60
     assert (await api.request("GET", "/api/queues/q/history?hours=0")).status == 400

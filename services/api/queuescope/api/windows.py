@@ -20,7 +20,7 @@ class Window(Input):
 
     def buckets(self) -> tuple[datetime, int]:
         """Where the first bucket starts, and their length: whole minutes, fixed to the clock so they hold still."""
-        seconds = 60 * math.ceil(self.hours * 60 / MOST_BUCKETS)
+        seconds = 60 * max(math.ceil(self.hours * 60 / MOST_BUCKETS), 1)
         end = now()
         count = math.ceil(self.hours * 3600 / seconds)
         # A short window reaches into one more bucket than it has room for, and can afford to show it.
