@@ -4,6 +4,7 @@ import asyncio
 import time
 from datetime import UTC, datetime, timedelta
 
+from queuescope.sampler import oldest
 from tests.support.events import publish, sent
 from tests.support.queues import read_queue, wait_for_queue
 from tests.support.waiting import wait_until
@@ -80,6 +81,20 @@ async def test_the_oldest_age_shows_and_rises(broker_url, stack, producer):
         return (await read_queue(api, "celery"))["oldest_age_seconds"] > first
 
     await wait_until(has_risen)
+
+
+async def test_a_deep_rabbitmq_queue_gives_a_lower_bound(amqp_url, stack, producer, monkeypatch):
+    monkeypatch.setattr(oldest, "_DEEPEST_EXACT", 1)
+    api = await stack(amqp_url)
+    app = producer(amqp_url, task_send_sent_event=False)
+    ids = ["long gone", *(app.send_task("tasks.add", (1, 2)).id for _ in range(2))]
+    publish(amqp_url, [sent(each, time.time() - age) for each, age in zip(ids, (9000, 600, 1), strict=True)])
+
+    async def is_the_older_of_the_two():
+        queue = await read_queue(api, "celery")
+        return queue["oldest_age_is_lower_bound"] and 600 <= (queue["oldest_age_seconds"] or 0) < 9000
+
+    await wait_until(is_the_older_of_the_two)
 
 
 async def test_a_sample_is_a_real_reading_or_absent(broker_url, stack, database, tcp_proxy, producer):

@@ -12,6 +12,8 @@ from queuescope.shared.resources import load_queries
 from queuescope.shared.snapshots import now
 
 _PARALLEL_READS = 4
+# Past this depth, reading every waiting run would hold up each poll.
+_DEEPEST_EXACT = 50_000
 _queries = load_queries(__file__, "oldest")
 
 
@@ -24,10 +26,11 @@ async def find_oldest(
     if isinstance(broker, RedisBroker):
         return await _from_fronts(database, broker, list(waiting), before)
     # The messages cannot be looked at, so take them to be the newest runs that no worker has received.
-    rows = await database.fetch(
-        _queries["of_newest_queued"], list(waiting), [d.ready for d in waiting.values()]
-    )
-    oldest = {row["queue"]: Oldest(since=row["since"], is_lower_bound=row["partial"]) for row in rows}
+    oldest = {}
+    for query, deep in (("of_newest_queued", False), ("of_newest_queued_roughly", True)):
+        if ready := {q: d.ready for q, d in waiting.items() if ((d.ready or 0) > _DEEPEST_EXACT) == deep}:
+            for row in await database.fetch(_queries[query], list(ready), list(ready.values())):
+                oldest[row["queue"]] = Oldest(since=row["since"], is_lower_bound=row["partial"])
     for queue, depth in waiting.items():
         if queue not in oldest and depth.consumers == 0:
             oldest[queue] = Oldest(

@@ -6,7 +6,19 @@ SELECT queue, min(sent_at) AS since, count(*) < depth AS partial
 FROM (
     SELECT queue, sent_at, row_number() OVER (PARTITION BY queue ORDER BY sent_at DESC) AS newness
     FROM runs WHERE status IN ('queued', 'retried') AND received_at IS NULL AND sent_at IS NOT NULL
+      AND queue = ANY($1::text[])
 ) AS waiting
 JOIN unnest($1::text[], $2::bigint[]) AS ready (queue, depth) USING (queue)
 WHERE newness <= depth
 GROUP BY queue, depth;
+
+-- name: of_newest_queued_roughly
+-- Reads only the index, which cannot tell the runs that workers hold. Counting them makes the age too low.
+SELECT name AS queue, since, true AS partial
+FROM unnest($1::text[], $2::bigint[]) AS ready (name, depth), LATERAL (
+    SELECT min(first_seen_at) AS since FROM (
+        SELECT first_seen_at FROM runs WHERE status = 'queued' AND queue = name COLLATE "C"
+        ORDER BY first_seen_at DESC LIMIT depth
+    ) AS newest
+) AS oldest
+WHERE since IS NOT NULL;
