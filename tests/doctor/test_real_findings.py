@@ -2,6 +2,9 @@
 
 import asyncio
 import json
+import os
+import subprocess
+import sys
 
 from click.testing import CliRunner
 
@@ -20,6 +23,11 @@ def config_from(setting):
     config = {}
     exec(setting, {}, config)
     return config
+
+
+def workers_celery_version():
+    python = os.environ.get("TEST_CELERY_PYTHON", sys.executable)
+    return subprocess.check_output([python, "-c", "import celery; print(celery.__version__)"], text=True)
 
 
 async def together(*stories):
@@ -147,14 +155,15 @@ async def test_absent_stalled_hoarding_and_mute_workers(broker_url, clinic, star
         app.send_task("tasks.succeed", queue="quiet")
         await doctor.cleared("events_disabled", key=key)
 
+    has_eta_limit = is_celery_5_6_or_later(await asyncio.to_thread(workers_celery_version))
     await together(
         nobody_listens_and_then_events_are_off(),
         a_worker_takes_nothing(),
-        delayed_tasks_fill_a_worker(),
+        *([delayed_tasks_fill_a_worker()] if has_eta_limit else []),
         sent_events_are_off(),
     )
     assert sorted((finding["kind"], finding["queue"] or "") for finding in doctor.ever.values()) == [
-        ("eta_hoarding", "later"),
+        *([("eta_hoarding", "later")] if has_eta_limit else []),
         ("events_disabled", ""),
         ("events_disabled", ""),
         ("no_consumer", "unserved"),
@@ -232,3 +241,19 @@ async def test_an_eta_beyond_the_timeout_is_flagged_before_its_duplicate(
     fixed = await start_worker(redis_url, config=config_from(finding["fixes"][0]["setting"]))
     await doctor.holds(fixed, delayed=1)
     await doctor.cleared("eta_beyond_visibility_timeout")
+
+
+async def test_queuescope_is_told_when_its_own_options_differ(redis_url, clinic, start_worker):
+    prefix = {"global_keyprefix": "shop-"}
+    doctor, worker = await asyncio.gather(
+        clinic(redis_url), start_worker(redis_url, config={"broker_transport_options": prefix})
+    )
+    finding = await doctor.raised("transport_mismatch", key="transport_mismatch:option:global_keyprefix")
+    assert config_from(finding["fixes"][0]["setting"]) == {"broker_transport_options": prefix}
+    await doctor.api.stop()
+
+    doctor = await clinic(redis_url, broker_transport_options=prefix | {"sep": ":"})
+    await doctor.holds(worker, running=0)
+    other = await doctor.raised("transport_mismatch", key="transport_mismatch:option:sep")
+    assert other["evidence"]["others"] == {"Queuescope": ":"}
+    await doctor.cleared("transport_mismatch", key=finding["key"])

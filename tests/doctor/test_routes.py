@@ -96,6 +96,9 @@ async def test_what_if_replays_the_queue_on_its_present_workers(api, database):
     assert {worker["name"]: worker["multiplier"] for worker in answer["fleet"]} == {"a": 4, "b": 4, "c": 8}
     scenarios = {scenario["name"]: scenario for scenario in answer["scenarios"]}
     assert list(scenarios) == [*DEFAULTS, "double_concurrency", "nine"]
+    assert "--prefetch-multiplier 1" in scenarios["multiplier_1"]["commands"][0], (
+        "c has it on its command line"
+    )
     assert scenarios["current"]["wait"]["p95"] > 3 > 0.5 > scenarios["disable_prefetch"]["wait"]["p95"]
     assert {task["name"]: task["runs"] for task in scenarios["nine"]["tasks"]} == {
         "webhook": 870,
@@ -118,6 +121,7 @@ async def test_what_if_takes_the_latest_runs_and_the_last_workers(api, database,
     answer = await api.post(WHAT_IF)
     assert (answer["runs"], answer["truncated"]) == (60, True)
     assert [worker["name"] for worker in answer["fleet"]] == ["last"]
+    assert answer["scenarios"][1]["commands"] == []
     assert "version is unknown" in answer["scenarios"][3]["reason"]
 
     for body, cause in (

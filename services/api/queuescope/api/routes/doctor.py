@@ -164,6 +164,7 @@ async def _read_fleet(context: Context, queue: str, task_names: Collection[str])
                     acks_late,
                     prefetch.disabled,
                     worker.version,
+                    prefetch.set_on_command_line,
                 )
             )
     modelled = RABBITMQ if isinstance(broker, RabbitBroker) else broker.transport

@@ -61,7 +61,8 @@ def plan(scenario: Scenario, queue: str, recording: Recording, fleet: Fleet) -> 
                 return Plan(scenario.name, reason=reason)
     settings = tuple(f"{_SETTING_NAMES[field]} = {value}" for field, value in changes.items())
     if not scenario.split:
-        return Plan(scenario.name, workers, settings=settings, costs=_costs(scenario, fleet, workers))
+        commands = _command_line_change(scenario.multiplier, workers)
+        return Plan(scenario.name, workers, None, settings, commands, _costs(scenario, fleet, workers))
 
     classes = divide_by_runtime(recording.mean_runtime_s())
     if classes is None:
@@ -111,6 +112,14 @@ def _resized(workers: tuple[Worker, ...], count: int | None) -> tuple[Worker, ..
 
 def _with_multiplier(side: SplitQueue, multiplier: int) -> SplitQueue:
     return replace(side, workers=tuple(replace(worker, multiplier=multiplier) for worker in side.workers))
+
+
+def _command_line_change(multiplier: int | None, workers: tuple[Worker, ...]) -> tuple[str, ...]:
+    if multiplier is None or not any(worker.multiplier_on_command_line for worker in workers):
+        return ()
+    if multiplier:
+        return (f"celery -A YOUR_APP worker --prefetch-multiplier {multiplier}  # it overrides the setting",)
+    return ("celery -A YOUR_APP worker  # without --prefetch-multiplier, which overrides the setting",)
 
 
 def _commands(side: SplitQueue) -> list[str]:
