@@ -54,3 +54,24 @@ async def test_one_sample_and_one_notification_also_when_the_leader_is_killed(
     assert receiver.events == [("opened", "celery"), ("opened", "second"), ("resolved", "celery")]
     assert all(later - earlier >= 0.5 for earlier, later in pairwise(await sample_times()))
     assert await incidents_of(one, "queue_backlog") == await incidents_of(other, "queue_backlog")
+
+
+async def test_a_sampler_killed_while_it_sends_loses_nothing_and_the_repeat_is_recognisable(
+    redis_server, stack, start_service, database, http_receiver
+):
+    api, receiver = await stack(redis_server.url, services=["api"]), await http_receiver()
+    await change_rule(
+        api, "queue_backlog", [await add_channel(api, "a", "webhook", url=receiver.url)], depth=1
+    )
+    receiver.may_answer.clear()
+    redis_server.client().rpush("celery", "{}")
+    sampler = await start_service("sampler", broker_url=redis_server.url)
+    await wait_until(lambda: receiver.posts)
+    sampler.kill()
+    receiver.may_answer.set()
+    # Instead of waiting for the dead sampler's claim to run out.
+    await database.execute("UPDATE alert_deliveries SET claimed_until = now()")
+    await api.start("sampler")
+    await wait_until(lambda: database.fetchval("SELECT status = 'delivered' FROM alert_deliveries"))
+    first, repeat = receiver.posts
+    assert first.raw == repeat.raw
