@@ -6,9 +6,16 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager
-from itertools import cycle, islice
 
-from bench.measuring import Requests, durable_postgres, median_ms, peak_megabytes, print_heading, print_row
+from bench.measuring import (
+    Requests,
+    cpu_seconds,
+    durable_postgres,
+    median_ms,
+    peak_megabytes,
+    print_heading,
+    print_row,
+)
 from tests.support.backlog import Backlog
 from tests.support.process import clean_environment
 from tests.support.redis import RedisServer
@@ -20,8 +27,8 @@ GOOD, RUNAWAY = "shop.send_receipt", "shop.sync_stock"
 
 
 class Bench:
-    def __init__(self, api, client):
-        self.api, self.client = api, client
+    def __init__(self, api, redis, postgres):
+        self.api, self.client, self.processes = api, redis.client(), (api, redis, postgres)
         self.requests = Requests(api.url)
 
     def get(self, path):
@@ -44,7 +51,7 @@ class Bench:
 
     @contextmanager
     def row(self, name, target="", empties_in_ms=None):
-        """Times the block, while another client keeps asking for the queue's backlog."""
+        """Times the block, while another client keeps asking for the queue's next message."""
         latencies, emptied, stop = [], [], threading.Event()
 
         def ask_meanwhile():
@@ -61,7 +68,7 @@ class Bench:
             emptied.append((time.perf_counter() - began) * 1000)
 
         self.client.slowlog_reset()
-        began = time.perf_counter()
+        cpu_before, began = list(map(cpu_seconds, self.processes)), time.perf_counter()
         jobs = [ask_meanwhile, watch_the_depth] if empties_in_ms else [ask_meanwhile]
         threads = [threading.Thread(target=job) for job in jobs]
         for thread in threads:
@@ -75,9 +82,13 @@ class Bench:
                 thread.join()
         latencies.sort()
         others = f"{latencies[len(latencies) // 2]:.0f} / {latencies[-1]:.0f} ms" if latencies else ""
-        print_row(name, f"{seconds:.2f} s", target, self.slowest_command(), others, self.peak())
+        used = zip(map(cpu_seconds, self.processes), cpu_before, strict=True)
+        cpu = " / ".join(f"{after - before:.1f}" for after, before in used)
+        print_row(name, f"{seconds:.2f} s", target, self.slowest_command(), others, self.peak(), cpu)
         if empties_in_ms:
-            print_row("… until the queue is empty", f"{emptied[0]:.0f} ms", f"{empties_in_ms} ms", "", "", "")
+            print_row(
+                "… until the queue is empty", f"{emptied[0]:.0f} ms", f"{empties_in_ms} ms", "", "", "", ""
+            )
 
     def slowest_command(self):
         slowest = max((entry["duration"] for entry in self.client.slowlog_get(10_000)), default=0)
@@ -87,8 +98,8 @@ class Bench:
         return f"{peak_megabytes(self.api):.0f} MB"
 
 
-def measure(bench, task_ids):
-    client, count, half = bench.client, len(task_ids), len(task_ids) // 2
+def measure(bench, backlog, half):
+    client, count, task_ids = bench.client, 2 * half, backlog.fill([GOOD, RUNAWAY] * half)
 
     def front(length=3):
         return [each["task_id"] for each in bench.get(f"{QUEUE}/messages?limit={length}")["messages"]]
@@ -97,11 +108,12 @@ def measure(bench, task_ids):
         f"A Redis queue of {count:,} messages",
         *("Action", "Time", "Target", "Slowest Redis command (target 25 ms)"),
         *("Another request meanwhile, median / worst", "API peak (target 200 MB)"),
+        "CPU seconds: API / Redis / PostgreSQL",
     )
     assert front(50) == task_ids[:50]
     client.slowlog_reset()
     first_page = median_ms(lambda: bench.requests.get(f"{QUEUE}/messages"))
-    print_row("First page", f"{first_page:.1f} ms", "20 ms", bench.slowest_command(), "", bench.peak())
+    print_row("First page", f"{first_page:.1f} ms", "20 ms", bench.slowest_command(), "", bench.peak(), "")
     with bench.row("Census", "6 s"):
         assert [each["count"] for each in bench.get(f"{QUEUE}/census")["tasks"]] == [half, half]
     with bench.row("`queuescope census`", "6 s"):
@@ -123,15 +135,16 @@ def measure(bench, task_ids):
     with bench.row("`queuescope undo` of that"):
         assert bench.command("undo", removal["operation_id"], "--yes")["messages_restored"] == half
     assert client.llen("celery") == count and front() == task_ids[1:6:2]
+    with bench.row("`queuescope remove` of half, whose runs are recorded", "20 s"):
+        assert bench.command("remove", "celery", "--task", RUNAWAY, "--yes")["affected"] == half
+    assert client.llen("celery") == half and front() == task_ids[:6:2]
+    backlog.fill([RUNAWAY] * half)
     with bench.row("Purge, with trash and runs", empties_in_ms=100):
         purge = bench.operate(f"{QUEUE}/purge")
     assert purge["messages_removed"] == purge["runs_marked_revoked"] == count
     with bench.row("Undo of the purge"):
         bench.operate(f"/api/operations/{purge['operation_id']}/undo")
-    assert client.llen("celery") == count and front() == task_ids[1:6:2]
-    with bench.row("`queuescope remove` of half, whose runs are recorded", "20 s"):
-        assert bench.command("remove", "celery", "--task", RUNAWAY, "--yes")["affected"] == half
-    assert client.llen("celery") == half and front() == task_ids[:6:2]
+    assert client.llen("celery") == count and front() == task_ids[:6:2]
 
 
 def main(count=1_000_000):
@@ -143,7 +156,7 @@ def main(count=1_000_000):
         settings = {"broker_url": redis.url, "database_url": postgres.url, "admin_token": ADMIN_TOKEN}
         api = servers.enter_context(Service("api", **settings))
         backlog = Backlog(redis.client(), servers.enter_context(make_producer(redis.url)))
-        measure(Bench(api, redis.client()), backlog.fill(islice(cycle([GOOD, RUNAWAY]), count)))
+        measure(Bench(api, redis, postgres), backlog, count // 2)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,21 @@ async def test_three_of_five_are_cancelled_before_any_worker_starts(
     assert worker.executions == task_ids[1::2]
 
 
+async def test_three_of_five_are_cancelled_on_rabbitmq(
+    amqp_url, stack, producer, start_worker, rabbit_server
+):
+    api, app = await stack(amqp_url), producer(amqp_url)
+    task_ids = [app.send_task(GOOD).id for _ in range(5)]
+    await wait_for_queue(api, "celery", recorded_queued=5)
+    assert (await api.post(CANCEL, {"task_ids": task_ids[::2]}))["best_effort"] == 3
+    bindings = f"/api/bindings/{amqp_url.rpartition('/')[2]}"
+    await wait_until(lambda: "celery.pidbox" in str(rabbit_server.manage("GET", bindings)))
+
+    worker = await start_worker(amqp_url, pool="solo", mingle=True)
+    await wait_for_statuses(api, dict(zip(task_ids, ["revoked", "succeeded"] * 3, strict=False)))
+    assert worker.executions == task_ids[1::2]
+
+
 async def test_cancels_are_sent_again_to_a_worker_that_comes_online(amqp_url, stack, producer, start_worker):
     api, app = await stack(amqp_url), producer(amqp_url)
     task_ids = [app.send_task(GOOD).id for _ in range(2)]

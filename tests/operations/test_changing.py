@@ -204,6 +204,18 @@ async def test_a_purge_without_its_broker_is_not_recorded(api, redis_server, bac
     assert await audited(api) == [] and await database.fetchval("SELECT count(*) FROM runs") == 0
 
 
+async def test_what_redis_refuses_does_not_strike_later(api, client, backlog):
+    task_ids = backlog.fill([GOOD])
+    client.execute_command("ACL SETUSER default -hdel")
+    status, refusal = await api.request("POST", PURGE)
+    assert status == 503 and "Nothing was changed" in refusal["detail"]
+    assert (await api.post(BULK, {"action": "delete", "task_ids": task_ids}))["state"] == "failed"
+    client.execute_command("ACL SETUSER default +hdel -rename")
+    assert (await api.request("POST", PURGE)).status == 503
+    assert {each["state"] for each in (await api.get("/api/operations"))["items"]} == {"failed"}
+    assert waiting_ids(client) == task_ids and await audited(api) == []
+
+
 async def test_a_permanent_or_expired_removal_has_no_undo(api, backlog, database):
     async def refusal(operation):
         status, body = await api.request("POST", f"/api/operations/{operation['operation_id']}/undo")

@@ -162,6 +162,26 @@ async def test_operations_racing_from_two_replicas(api, stack, redis_url, traffi
         assert sum(outcomes) >= 2
 
 
+async def test_a_replica_that_only_seemed_dead_changes_nothing_more(
+    stack, redis_url, traffic, database, monkeypatch
+):
+    monkeypatch.setattr(runner, "_TAKE_OVER_SECONDS", 0.02)
+    api, chance = await stack(redis_url, services=["api"]), random.Random(1)
+
+    async def with_stolen_leases(work):
+        working = asyncio.create_task(work)
+        for _ in range(15):
+            await asyncio.wait([working], timeout=chance.uniform(0, 0.06))
+            await database.execute("UPDATE operations SET lease_until = now() WHERE state = 'running'")
+        return await working
+
+    traffic.fill([GOOD, RUNAWAY] * 5_000)
+    async with traffic.flowing():
+        removal = await with_stolen_leases(operate(api, BULK, **DELETE))
+        assert (await with_stolen_leases(undo(api, removal)))["affected"] == removal["affected"] > 0
+    assert await database.fetchval("SELECT max(attempt) FROM operations") > 1
+
+
 @pytest.mark.parametrize("rounds", [1, pytest.param(8, marks=[pytest.mark.chaos, pytest.mark.timeout(900)])])
 async def test_the_api_is_killed_at_random_points(
     api, start_service, redis_url, traffic, database, client, rounds

@@ -16,6 +16,14 @@ _REFRESH_SECONDS = 3600
 _queries = load_queries(__file__, "cancels")
 
 
+async def has_cancels(database: Database) -> bool:
+    return bool(await database.fetchval(_queries["any"]))
+
+
+async def pending_cancels(database: Database) -> list[str]:
+    return list(await database.fetchval(_queries["pending"], REMEMBERED_REVOKES))
+
+
 class _Told(NamedTuple):
     pid: int | None
     uptime_seconds: int
@@ -51,6 +59,6 @@ class CancelResender:
                 told[name] = _Told(report.pid, uptime, now)
                 due.append(name)
         if due:
-            task_ids = await self._database.fetchval(_queries["pending"], REMEMBERED_REVOKES)
+            task_ids = await pending_cancels(self._database)
             await send_revokes(self._broker, task_ids, workers=due)
         self._told, self._last_seen = told, seen

@@ -11,6 +11,7 @@ from queuescope.sampler.doctor.job import Doctor
 from queuescope.sampler.flows import refresh_flows
 from queuescope.sampler.leadership import lead
 from queuescope.sampler.lost_runs import LostRunFinder
+from queuescope.sampler.mingling import answer_starting_workers
 from queuescope.sampler.pauses import PauseKeeper
 from queuescope.sampler.retention import prune
 from queuescope.sampler.rollups import merge_old_rollups
@@ -18,6 +19,7 @@ from queuescope.sampler.samples import Sampling
 from queuescope.sampler.watcher import Watcher
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Broker
+from queuescope.shared.brokers.rabbitmq import RabbitBroker
 from queuescope.shared.database import Database
 from queuescope.shared.queues import QueueReader
 from queuescope.shared.service import Trouble, database_problem, repeat, serving_probes, wait_for_schema
@@ -54,6 +56,8 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
         yield repeat("study_runtimes", min(poll_seconds, 1), doctor.study_runtimes)
         finder = LostRunFinder(settings, database, broker, watcher)
         yield repeat("find_lost_runs", settings.worker_silence_seconds / 4, finder.sweep)
+    if isinstance(broker, RabbitBroker):
+        yield repeat("answer_starting_workers", 0.5, partial(answer_starting_workers, database, broker))
     if interval := settings.queue_sample_interval_seconds:
         sampling = Sampling(database, broker, queues, interval)
         yield repeat("sample_depths", min(interval / 5, 1), sampling.sample_when_due)

@@ -45,10 +45,9 @@ class ListCursor:
     async def peek(self, most: int = CHUNK_ENTRIES) -> list[bytes]:
         """The entries from `position` on, which this brings up to date."""
         arguments = [self.position, min(most, CHUNK_ENTRIES), CHUNK_BYTES, *self._anchor]
-        entries: list[bytes]
         self.position, adrift, entries = await self._broker.link.run(_READ_AFTER, [self._key], arguments)
         self.is_adrift |= bool(adrift)
-        return entries
+        return list(entries)
 
     def advance(self, entries: list[bytes]) -> None:
         """Past what `peek` gave, as those entries are now."""

@@ -13,18 +13,20 @@ import msgpack
 from asyncpg import Record
 
 from queuescope.api.browsing.entries import Identity, identify
-from queuescope.api.browsing.redis_lists import CHUNK_ENTRIES, OPERATION_KEYS, POSITIONS, ListCursor
+from queuescope.api.browsing.redis_lists import OPERATION_KEYS, POSITIONS, ListCursor
 from queuescope.api.cancelling.held import expire_held
 from queuescope.api.operations.journal import QUERIES, Job, TakenOver, unpack_messages
 from queuescope.api.operations.rewriting import expired, past_expiry, rerouted
 from queuescope.api.operations.still_held import running_ids
 from queuescope.shared.brokers.redis import RedisBroker
-from queuescope.shared.errors import Conflict
+from queuescope.shared.errors import BrokerUnavailable, Conflict
 from queuescope.shared.resources import load_script
 
 # Up to this many matches in a list are changed where they are; a list of ids may have up to the second.
 _FEW_MATCHES, _FEW_IDS = 200, 1_000
 _GONE, _ADRIFT = -1, -2
+# Rotating an entry blocks Redis about twice as long as reading it.
+_ROTATED_ENTRIES = 1_000
 
 _FENCE = load_script(__file__, "fence")
 _CHANGES = _FENCE + load_script(__file__, "changes")
@@ -52,7 +54,14 @@ class RedisWork:
 
     async def run(self) -> None:
         job = self._job
-        chunks_settled, lists_done, is_rotating = await self._claim()
+        try:
+            chunks_settled, lists_done, is_rotating = await self._claim()
+        except BrokerUnavailable as error:
+            if job.attempt > 1:
+                raise
+            # With nothing to finish, trying again could only strike long after it was asked for.
+            await job.give_up(f"{error} Nothing was changed.")
+            return
         if job.kind == "undo":
             await self._restore(chunks_settled or 0)
             return
@@ -180,8 +189,10 @@ class RedisWork:
 
     async def _rotate(self, index: int) -> None:
         job = self._job
-        left = CHUNK_ENTRIES
-        while left > 0 and (entries := await ListCursor(self._broker, job.list_keys[index]).peek(left)):
+        left = _ROTATED_ENTRIES
+        while left > 0 and (
+            entries := await ListCursor(self._broker, job.list_keys[index]).peek(min(left, _ROTATED_ENTRIES))
+        ):
             changes, unchangeable = self._decide(entries)
             parts = (part for change in changes.values() for part in change)
             left, passed, changed = await self._run(

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import asdict
 
 import structlog
@@ -128,9 +128,12 @@ async def _carry_out(job: Job) -> None:
         await job.write("leave_broker", job.scanned, job.missed, job.total)
         job.phase = "runs"
         job.context.queues.forget()
+    did_nothing = job.error and not job.affected
     if on_redis:
-        await on_redis.clean_up()
-    still_held = await count_still_held(job.context, job.queue) if job.kind == "purge" else None
+        with suppress(BrokerUnavailable) if did_nothing else nullcontext():
+            await on_redis.clean_up()
+    is_purged = job.kind == "purge" and not did_nothing
+    still_held = await count_still_held(job.context, job.queue) if is_purged else None
     await mark_runs(job)
     await _finish(job, still_held)
 

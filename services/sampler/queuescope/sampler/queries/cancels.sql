@@ -1,3 +1,6 @@
+-- name: any
+SELECT EXISTS (SELECT FROM cancels);
+
 -- name: pending
 -- The newest $1, oldest first, because a worker that is told too many forgets the first.
 -- A run that was removed from its queue keeps its cancel, since an undo may bring it back.

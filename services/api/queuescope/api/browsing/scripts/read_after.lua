@@ -4,9 +4,9 @@
 local list, first, most, budget, anchor = KEYS[1], tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 if not anchor then return {first, 0, read(list, first, most, budget, budget)} end
 
--- Starting a little early usually finds the anchor without a second walk.
+-- Starting a little early usually finds the anchor without a second walk, unless it alone spends the budget.
 local early = math.min(first, 1 + math.floor(budget / 64 / (#anchor + 1000)))
-local entries = read(list, first - early, most, budget, #anchor + 1)
+local entries = #anchor < budget / 2 and read(list, first - early, most, budget, #anchor + 1) or {}
 for index = math.min(early, #entries - 1), 1, -1 do
   if entries[index] == anchor then return {first - early + index, 0, {unpack(entries, index + 1)}} end
 end

@@ -1,0 +1,68 @@
+"""Gives a starting worker the stored cancels before it takes its first task from RabbitMQ.
+
+A message cannot be rewritten there, and a revoke reaches a worker only once it is consuming. But just before
+that, a worker says hello to its peers and adopts the revokes in their answers.
+"""
+
+import asyncio
+import secrets
+from contextlib import suppress
+
+import orjson
+import structlog
+from aio_pika import ExchangeType, Message
+from aio_pika.abc import AbstractChannel, AbstractIncomingMessage
+from aiormq.exceptions import ChannelAccessRefused
+
+from queuescope.sampler.cancels import has_cancels, pending_cancels
+from queuescope.shared.brokers.rabbitmq import RabbitBroker
+from queuescope.shared.database import Database
+from queuescope.shared.errors import DatabaseUnavailable
+from queuescope.shared.masking import describe_error
+from queuescope.shared.messages import UNREADABLE, load_json
+
+_CHECK_SECONDS = 5
+_REFUSED_SECONDS = 600
+
+_log = structlog.get_logger()
+
+
+async def answer_starting_workers(database: Database, broker: RabbitBroker) -> None:
+    """Returns once no cancel is stored, so that the broker has this listener only while it is of use."""
+    if not await has_cancels(database):
+        return
+    mailbox, refusal = f"{broker.settings.control_exchange}.pidbox", None
+    async with broker.publishing_link.channel(None) as channel:
+        try:
+            await _listen(database, channel, mailbox)
+        except ChannelAccessRefused as error:
+            refusal = describe_error(error)
+    if refusal:
+        _log.warning("cannot_answer_starting_workers", error=refusal)
+        await asyncio.sleep(_REFUSED_SECONDS)
+
+
+async def _listen(database: Database, channel: AbstractChannel, mailbox: str) -> None:
+    async def on_command(message: AbstractIncomingMessage) -> None:
+        # A worker that does not speak JSON might refuse an answer in it, and fail to start.
+        with suppress(DatabaseUnavailable, *UNREADABLE):
+            command = load_json(message.body) if message.content_type == "application/json" else {}
+            if command["method"] == "hello" and (task_ids := await pending_cancels(database)):
+                answer = Message(
+                    orjson.dumps({"queuescope": {"revoked": task_ids}}),
+                    content_type="application/json",
+                    content_encoding="utf-8",
+                    headers={"ticket": command["ticket"]},
+                )
+                reply_queue = "{routing_key}.{exchange}".format_map(command["reply_to"])
+                await channel.default_exchange.publish(answer, reply_queue, mandatory=False)
+
+    # As kombu declares it, in case no worker has connected since the broker started.
+    await channel.declare_exchange(mailbox, ExchangeType.FANOUT)
+    name = f"queuescopereply{secrets.token_hex(8)}"
+    inbox = await channel.declare_queue(name, exclusive=True, auto_delete=True)
+    await inbox.bind(mailbox)
+    await inbox.consume(on_command, no_ack=True)
+    while await has_cancels(database):
+        await asyncio.sleep(_CHECK_SECONDS)
+        await channel.get_queue(name)  # raises once the channel is closed
