@@ -57,7 +57,7 @@ async def watch(api, app, worker):
     """Leaves five messages in the queue `idle`, and returns their ids."""
     waiting = [app.send_task("tasks.add", (n, n), queue="idle").id for n in range(5)]
     app.send_task("tasks.add", (1, 2))
-    await scrape_when(api, "celery_task_succeeded_total", 1)
+    await scrape_when(api, "celery_task_succeeded_total", 1, queue_name="celery")
     await wait_for_report(api, worker)
     await wait_for_queue(api, "idle", depth=5, recorded_queued=5, reserved=0)
     await change_rule(api, "queue_wait", seconds=0.001)
@@ -124,7 +124,7 @@ async def test_redis_and_postgresql(
     await purge_undo_and_cancel(api, waiting[0])
     await operate(api, "DELETE", f"{IDLE}/messages/{waiting[1]}")
     await operate(api, "POST", f"{IDLE}/messages/{waiting[2]}/move", {"target": "celery"})
-    await scrape_when(api, "celery_task_succeeded_total", 2)
+    await scrape_when(api, "celery_task_succeeded_total", 2, queue_name="celery")
     tags = [take(redis, "idle") for _ in range(2)]
     assert (await api.post(f"/api/tasks/{waiting[3]}/cancel"))["revoked"] == 1
     assert (await api.post(RESTORE, {"tags": tags, "force": True}))["restored"] == tags

@@ -98,7 +98,7 @@ async def test_prometheus_scrapes_a_real_worker_and_every_panel_has_data(
     assert worker["metric"]["hostname"] == ODD_NAME[:5]
     assert len(await prometheus.series("up")) == 1
 
-    found = await scrape_when(api, "celery_task_succeeded_total", 2)
+    found = await scrape_when(api, "celery_task_succeeded_total", 2, queue_name="celery")
     promtool("check", "metrics", text=found.text)
     page = (REPOSITORY / "docs/metrics.md").read_text()
     for name in re.findall(r"^# TYPE (?:queuescope_queue|queuescope|celery)_(\w+)", found.text, re.M):

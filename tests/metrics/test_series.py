@@ -24,24 +24,34 @@ async def test_counters_are_exact_through_replicas_redelivery_restarts_and_pruni
         whole_run(f"run{n}", start, wait=2, runtime=0.3, error="KeyError('a')" * (n < 4)) for n in range(30)
     ]
     events = [each for run in runs for each in run]
-    publish(broker_url, events + events)
-    before = await scrape_when(one, "celery_task_succeeded_total", 26)
-    publish(broker_url, [*reversed(events), whole_run("last", start, name="app.last")])
-    after = await scrape_when(other, "celery_task_succeeded_total", 1, name="app.last")
-
-    labels = {"name": "app.work", "queue_name": "celery"}
     expected = {"sent_total": 30, "received_total": 30, "started_total": 30, "succeeded_total": 26}
-    expected |= {"retried_total": 0, "queue_wait_time_count": 30, "queue_wait_time_sum": 60}
+    expected |= {
+        "failed_total": 4,
+        "retried_total": 0,
+        "queue_wait_time_count": 30,
+        "queue_wait_time_sum": 60,
+    }
     expected |= {"runtime_count": 30, "runtime_sum": 30 * 0.3}
-    assert {name: after.total(f"celery_task_{name}", **labels) for name in expected} == pytest.approx(
-        expected
-    )
+    labels = {"name": "app.work", "queue_name": "celery"}
+
+    async def exact(api):
+        found = await scrape(api)
+        totals = {name: found.total(f"celery_task_{name}", **labels) for name in expected}
+        assert totals == pytest.approx(expected)
+        return found
+
+    publish(broker_url, events + events)
+    await wait_until(lambda: exact(one), interval=0.2)
+    publish(broker_url, [*reversed(events), whole_run("last", start, name="app.last")])
+    await scrape_when(other, "celery_task_succeeded_total", 1, name="app.last")
+    after = await exact(other)
     assert after.total("celery_task_failed_total", exception="KeyError", **labels) == 4
-    waits = [
-        after.total("celery_task_queue_wait_time_bucket", le=le, **labels) for le in ("1.0", "2.5", "+Inf")
+    bounds = ("1.0", "2.5", "+Inf")
+    assert [after.total("celery_task_queue_wait_time_bucket", le=le, **labels) for le in bounds] == [
+        0,
+        30,
+        30,
     ]
-    assert waits == [0, 30, 30]
-    assert all(after.counters[series] >= value for series, value in before.counters.items())
 
     await other.stop()
     await one.stop()
