@@ -24,8 +24,10 @@ async def test_ordinary_life_has_no_finding(broker_url, clinic, start_worker, pr
 
     # These three last through everything below.
     app.send_task("tasks.block", (str(shut),), queue="mine")
-    for _ in range(12):
+    # On RabbitMQ 4, four of these on a worker really do block it.
+    for _ in range(12 if broker_url.startswith("redis") else 6):
         app.send_task("tasks.add", (1, 2), queue="later", countdown=600)
+    for _ in range(12):
         app.send_task("tasks.add_limited", (1, 2), queue="limited")
     await doctor.api.post("/api/queues/paused/pause")
     await doctor.holds(pair[0], queues=["celery"])

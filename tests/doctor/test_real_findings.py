@@ -138,8 +138,18 @@ async def test_absent_stalled_hoarding_and_mute_workers(broker_url, clinic, star
         finding = await doctor.raised("eta_hoarding", worker="eta@test", severity="critical")
         assert finding["evidence"]["blocked_queues"] == ["later"]
         await asyncio.to_thread(worker.stop)
-        raised = config_from(finding["fixes"][0]["setting"])
-        worker = await start_worker(broker_url, name="eta", queues="later", config=raised)
+        fix = finding["fixes"][0]
+        if broker_url.startswith("redis"):
+            worker = await start_worker(
+                broker_url, name="eta", queues="later", config=config_from(fix["setting"])
+            )
+        else:
+            assert fix["command"].endswith("worker -Q delayed")
+            await wait_for_queue(doctor.api, "later", depth=5)
+            await doctor.api.post("/api/queues/later/purge")
+            worker = await start_worker(broker_url, name="eta", queues="later,delayed", config=limited)
+            app.send_task("tasks.add", (1, 2), queue="delayed", countdown=600)
+            due = app.send_task("tasks.add", (1, 2), queue="later")
         await wait_until(lambda: due.id in worker.executions)
         await doctor.cleared("eta_hoarding")
 
@@ -152,8 +162,13 @@ async def test_absent_stalled_hoarding_and_mute_workers(broker_url, clinic, star
         finding = await doctor.raised("events_disabled", key=key)
         assert finding["evidence"] == {"setting": "task_send_sent_event", "task_names": ["tasks.succeed"]}
         assert (await doctor.api.get(f"/api/tasks/{sent.id}"))["queue"] in ("quiet", None)
-        app.send_task("tasks.succeed", queue="quiet")
-        await doctor.cleared("events_disabled", key=key)
+
+        async def clears_with_sent_events():
+            # A check that sees both kinds of run keeps the finding, as two producers would deserve.
+            app.send_task("tasks.succeed", queue="quiet")
+            return key not in [each["key"] for each in (await doctor.findings())["findings"]]
+
+        await wait_until(clears_with_sent_events, 60, interval=0.5)
 
     has_eta_limit = is_celery_5_6_or_later(await asyncio.to_thread(workers_celery_version))
     await together(

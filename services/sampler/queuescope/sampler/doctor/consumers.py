@@ -165,7 +165,10 @@ def _hoarding(facts: Facts, name: str, report: WorkerReport, blocked: list[str])
     ]
     if blocked and limit is not None:
         setting = f"worker_eta_task_limit = {max(10 * limit, MANY_DELAYED)}"
-        fixes.insert(0, Fix(title="Raise the limit", setting=setting, cost="A restart, and more memory."))
+        raising = Fix(title="Raise the limit", setting=setting, cost="A restart, and more memory.")
+        if not facts.on_redis:
+            raising.cost += " It may not help on RabbitMQ 4 or a quorum queue, where the window cannot grow."
+        fixes.insert(0 if facts.on_redis else 1, raising)
     elif not blocked and limit is None and is_celery_5_6_or_later(facts.version_of(name)):
         fixes.append(
             Fix(
