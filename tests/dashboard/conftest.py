@@ -1,6 +1,6 @@
 import pytest
 
-from queuescope.api.pages import frame
+from queuescope.api.pages import frame, readings
 from tests.dashboard.browsing import Visitor, chromium
 from tests.support.access import add_user
 
@@ -9,6 +9,8 @@ from tests.support.access import add_user
 def unshared(monkeypatch):
     """Every page reads the broker afresh, so that a test need not wait for a shared reading to age."""
     monkeypatch.setattr(frame, "MAX_AGE_SECONDS", 0)
+    monkeypatch.setattr(readings, "_REST_FACTOR", 0)
+    monkeypatch.setattr(readings, "_PATIENCE_SECONDS", 60)
 
 
 @pytest.fixture
@@ -27,7 +29,7 @@ async def visit():
 
 @pytest.fixture
 def signed_in(visit):
-    """Ask for it after `stack`, so that the browser closes before the services do."""
+    """Name it after `stack`, so that the browser closes before the services do."""
 
     async def sign_in(api, path="/", role="admin", **options):
         await add_user(api, f"the-{role}", role)

@@ -97,6 +97,7 @@ async def test_an_operator_cancels_restores_pauses_and_grows(
     for task_id in picked:
         await page.get_by_label(f"Select {task_id}").check()
     await ola.press("Cancel 2 selected")
+    await expect(ola.dialog).to_contain_text(re.compile(r"2\s*tasks.add queued"))
     await expect(ola.dialog.get_by_label("Terminate running tasks")).not_to_be_checked()
     await ola.answer("Cancel 2 tasks?", "Cancel 2 tasks")
     await ola.close("Cancelled 2 tasks")
@@ -147,5 +148,5 @@ async def test_an_operator_cancels_restores_pauses_and_grows(
     row = ola.rows.filter(has_text=worker.hostname)
     await ola.press("Resize", row)
     await ola.press("Resize", ola.dialog)
-    await ola.close(f"{worker.hostname} went from 1 slots to 2")
+    await ola.close(f"{worker.hostname} went from 1 slot to 2")
     await expect(row.locator(".slots").first.locator("i")).to_have_count(2)

@@ -7,7 +7,7 @@ import time
 
 from queuescope.api.pages.site import routes
 from tests.support.access import PASSWORD, CookieClient, add_user, token_for
-from tests.support.backlog import Backlog
+from tests.support.backlog import Backlog, operate
 from tests.support.events import sent, store
 from tests.support.services import ADMIN_TOKEN
 from tests.support.unacked import take
@@ -60,7 +60,7 @@ async def test_an_empty_installation_says_what_to_do_and_a_broken_broker_reads_u
 
     await wait_until(is_down)
     pages = {path: await read(api, path) for path in PAGES}
-    assert "not reachable" in pages["/"]
+    assert "Not reachable" in pages["/"]
     assert re.search(r'<b><span class="no-figure" title="[^"]+">unknown<', pages["/"])
     assert "The depth is unknown." in pages["/queue?name=celery"]
     assert not any("guest:guest" in page for page in pages.values())
@@ -141,3 +141,24 @@ async def test_fifty_viewers_cost_the_broker_at_most_twice_what_one_does(
     await api.stop("api")
     await api.start("api")
     assert 5 < await commands_for(50) <= 2 * one
+
+
+async def test_an_operation_from_elsewhere_shows_its_progress_and_outdates_the_census(
+    redis_server, database, stack, producer
+):
+    api = await stack(redis_server.url, services=["api"])
+    Backlog(redis_server.client(), producer(redis_server.url)).fill(["shop.sync", "shop.mail"])
+    assert "shop.sync 1 50%" in text_of(await read(api, "/queue?name=celery"))
+
+    async def shows_progress():
+        return "so far" in await read(api, "/queue?name=celery")
+
+    async with database.transaction() as connection:
+        await connection.execute("LOCK TABLE runs IN SHARE MODE")
+        deleting = asyncio.create_task(
+            operate(api, "/api/queues/celery/messages/bulk", action="delete", filter={"q": "mail"})
+        )
+        await wait_until(shows_progress)
+        assert "so far" in (await api.request("GET", "/operations")).body
+    await deleting
+    assert "shop.sync 1 100%" in text_of(await read(api, "/queue?name=celery"))

@@ -33,7 +33,7 @@ async def test_a_refresh_keeps_what_the_user_did_and_says_when_it_fails(
     await ada.go("/")
     backlog.fill(["shop.sync"] * 30)
     await page.clock.run_for(5_000)
-    await expect(page.locator(".spark .line")).to_have_attribute("d", "M0 12h0L128 0")
+    await expect(page.locator(".spark .line")).to_have_attribute("d", "M0 48h0L128 0")
 
     await ada.go("/queue?name=celery")
     await page.evaluate(_COUNT_FETCHES)

@@ -11,7 +11,7 @@ from queuescope.api.pages.formats import duration, number
 Point = tuple[float, int]
 
 CHART_SIZE = (1000, 200)
-SPARKLINE_SIZE = (128, 24)
+SPARKLINE_SIZE = (128, 96)
 
 
 @dataclass(frozen=True)

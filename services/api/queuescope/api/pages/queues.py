@@ -1,18 +1,20 @@
 """The list of queues, and one queue with its messages."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Hashable
+from functools import partial
 from typing import Annotated, Literal
 
 from aiohttp import web
 from pydantic import Field
 
-from queuescope.api.browsing.models import MessageQuery
+from queuescope.api.browsing.models import MessagePage, MessageQuery
 from queuescope.api.context import Call
 from queuescope.api.inputs import Input
-from queuescope.api.operations.models import OperationQuery
+from queuescope.api.operations.models import Operation, OperationQuery
 from queuescope.api.pages.charts import Chart, depth_chart
 from queuescope.api.pages.frame import Pages, render
+from queuescope.api.pages.readings import Reading, Value
 from queuescope.api.routes.broker import read_broker_health, read_ingest
 from queuescope.api.routes.doctor import read_diagnosis
 from queuescope.api.routes.messages import list_messages, read_census
@@ -79,23 +81,13 @@ async def queues_page(call: Call, query: QueuesView) -> web.Response:
 
 @routes.page("/queue")
 async def queue_page(call: Call, query: QueueView) -> web.Response:
-    name, broker, readings = query.name, call.context.broker, call.context.page_readings
+    name, broker = query.name, call.context.broker
     listing = await list_queues(call)
     queue = find_queue(listing.queues, name)
-    must_ask = isinstance(broker, RabbitBroker) and call.context.settings.queue_browser_amqp
-    wanted = MessageQuery(task_name=query.task_name, q=query.q, limit=query.limit, offset=query.offset)
-    is_search = bool(wanted.task_name or wanted.q)
-    messages_age_seconds = _SCAN_AGE_SECONDS if is_search else call.max_age_seconds
-    latest = (await list_operations(call, OperationQuery(queue=name, limit=1))).items
-    # An operation outdates what was read, also one from the command line or on another replica.
-    version = (name, *((each.operation_id, each.state) for each in latest))
+    latest = next(iter((await list_operations(call, OperationQuery(queue=name, limit=1))).items), None)
     census, messages, chart, diagnosis = await asyncio.gather(
-        readings.get(("census", version), lambda: read_census(call, name), _SCAN_AGE_SECONDS),
-        asyncio.sleep(0)
-        if must_ask and not query.look
-        else readings.get(
-            ("messages", version, *wanted), lambda: list_messages(call, name, wanted), messages_age_seconds
-        ),
+        _scan(call, latest, ("census", name), lambda: read_census(call, name)),
+        _messages(call, latest, query),
         _chart(call, name, query),
         read_diagnosis(call),
     )
@@ -105,10 +97,10 @@ async def queue_page(call: Call, query: QueueView) -> web.Response:
         live=not query.look,
         listing=listing,
         queue=queue,
-        running=[each for each in latest if each.state == "running"],
+        running=latest if latest and latest.state == "running" else None,
         census=census,
         messages=messages,
-        is_search=is_search,
+        is_search=bool(query.task_name or query.q),
         chart=chart,
         findings=[finding for finding in diagnosis.findings if finding.queue == name],
         on_redis=isinstance(broker, RedisBroker),
@@ -121,6 +113,28 @@ def find_queue(queues: list[QueueState], name: str) -> QueueState:
     if queue := next((each for each in queues if each.name == name), None):
         return queue
     raise NotFound(f"No queue is called {name!r}.")
+
+
+async def _scan(
+    call: Call, latest: Operation | None, key: Hashable, read: Callable[[], Awaitable[Value]]
+) -> Reading[Value]:
+    """An operation outdates the last scan, whoever began it. A scan beside it would only slow it down."""
+    if latest and latest.state == "running":
+        return Reading(error="The whole queue is read again once the operation has ended.")
+    return await call.context.page_readings.get(
+        (key, latest and latest.operation_id), read, _SCAN_AGE_SECONDS
+    )
+
+
+async def _messages(call: Call, latest: Operation | None, view: QueueView) -> Reading[MessagePage] | None:
+    context = call.context
+    if isinstance(context.broker, RabbitBroker) and context.settings.queue_browser_amqp and not view.look:
+        return None
+    wanted = MessageQuery(task_name=view.task_name, q=view.q, limit=view.limit, offset=view.offset)
+    key, read = ("messages", view.name, *wanted), partial(list_messages, call, view.name, wanted)
+    if wanted.task_name or wanted.q:
+        return await _scan(call, latest, key, read)
+    return await context.page_readings.get(key, read, call.max_age_seconds)
 
 
 async def _chart(call: Call, name: str, window: Window) -> Chart | None:

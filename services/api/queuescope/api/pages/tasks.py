@@ -1,5 +1,6 @@
 """Runs: the list, one run, and cancelling."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -14,7 +15,7 @@ from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.pages.readings import Reading
 from queuescope.api.routes.cancels import cancel_tasks
 from queuescope.api.routes.tasks import list_tasks, read_task
-from queuescope.api.runs import Run, RunFilter, RunQuery, Status
+from queuescope.api.runs import Run, RunFilter, RunQuery, Status, find_runs_by_id
 from queuescope.shared.ingest_status import read_ingest_status
 
 routes = Pages()
@@ -87,7 +88,9 @@ async def cancel(call: Call, query: RunFilter, form: CancelForm) -> web.Response
     result = await cancel_tasks(call, BulkCancel.parse(body))
     if form.confirmed:
         return report(call, "sheets/cancelled", result=result)
-    return render(call, "sheets/cancel", result=result, wanted=wanted, task_ids=form.task_ids)
+    selected = await find_runs_by_id(call.context, set(form.task_ids or ()))
+    names = Counter((run.task_name, run.status) for run in selected.values() if run.status in _UNFINISHED)
+    return render(call, "sheets/cancel", result=result, wanted=wanted, task_ids=form.task_ids, names=names)
 
 
 def timeline(run: Run) -> list[Step]:

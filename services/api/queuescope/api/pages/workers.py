@@ -5,6 +5,7 @@ from aiohttp import web
 from queuescope.api.access.roles import Role
 from queuescope.api.context import Call
 from queuescope.api.inputs import Input
+from queuescope.api.pages.formats import counted
 from queuescope.api.pages.frame import Confirmable, Pages, done, render
 from queuescope.api.routes import pools
 from queuescope.api.routes.doctor import read_diagnosis
@@ -42,5 +43,7 @@ async def resize_pool(call: Call, query: OneWorker, form: PoolForm) -> web.Respo
     change = await resize(call, query.name, pools.PoolRequest.parse({"by": form.by}))
     after = "an unknown number" if change.concurrency is None else change.concurrency
     return done(
-        call, f"{change.worker} went from {change.concurrency_before} slots to {after}", change.reason or ""
+        call,
+        f"{change.worker} went from {counted(change.concurrency_before, 'slot')} to {after}",
+        change.reason or "",
     )

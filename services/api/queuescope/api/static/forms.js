@@ -54,12 +54,14 @@
       url.search = new URLSearchParams(filled);
       return location.assign(url);
     }
-    if (form.ariaBusy) return;
-    form.ariaBusy = "true";
+    // One at a time, or a slow preview could take the place of another just as that is confirmed.
+    const { classList } = document.body;
+    if (classList.contains("waiting")) return;
+    classList.add("waiting");
     await send(form, submitter).catch(() =>
       showFailure(form, "Queuescope did not answer. Check the audit log before you try again: the action may have run."),
     );
-    form.ariaBusy = null;
+    classList.remove("waiting");
   });
 
   document.addEventListener("change", ({ target }) => {

@@ -19,8 +19,10 @@
 
   function schedule() {
     clearTimeout(timer);
-    if (!indicator || paused || document.hidden) return;
-    timer = setTimeout(refresh, page.querySelector("[data-pending]") ? PENDING_INTERVAL_MS : INTERVAL_MS);
+    // A page that is not live still waits for what it has begun to read.
+    const pending = page.querySelector("[data-pending]");
+    if (!(indicator || pending) || paused || document.hidden) return;
+    timer = setTimeout(refresh, pending ? PENDING_INTERVAL_MS : INTERVAL_MS);
   }
 
   async function read() {
