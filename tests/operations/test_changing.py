@@ -102,8 +102,14 @@ async def test_purge_marks_exactly_the_ready_messages(
     ready = [app.send_task(GOOD).id for _ in range(14)] + [app.send_task(GOOD, countdown=0.1).id]
     await wait_for_queue(api, "celery", depth=15, recorded_queued=19)
 
+    async def counts_the_held():
+        return (await api.post(PURGE, {"dry_run": True}))["still_held"] == 4
+
+    await wait_until(counts_the_held)
     purge = await operate(api, PURGE)
-    assert (purge["messages_removed"], purge["runs_marked_revoked"], purge["still_held"]) == (15, 15, 4)
+    assert (purge["messages_removed"], purge["runs_marked_revoked"]) == (15, 15)
+    # On RabbitMQ it is unknown if the worker is slow to answer.
+    assert purge["still_held"] == 4 or (purge["still_held"] is None and broker_url.startswith("amqp"))
     assert await statuses(database, ready) == {"revoked"}
     assert await statuses(database, held) == {"queued", "started"}
     await wait_for_queue(api, "celery", depth=0)

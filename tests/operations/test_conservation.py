@@ -105,7 +105,7 @@ async def traffic(client, producer, backlog, database, redis_url, start_worker, 
 
 
 async def test_every_action_beside_a_worker_and_a_producer(api, traffic, client):
-    task_ids = traffic.fill([GOOD, RUNAWAY] * 4_000)
+    task_ids = traffic.fill([GOOD, RUNAWAY] * 8_000)
     async with traffic.flowing():
         # At the front each is a race with the worker, which either may win.
         outcomes = {}
@@ -191,7 +191,8 @@ async def test_the_api_is_killed_at_random_points(
     async def kill_during(path, body=None):
         victim = await start_service("api", broker_url=redis_url, task_queues=["celery", "other"])
         known = await database.fetchval("SELECT ARRAY(SELECT id FROM operations)")
-        query, chunks = "SELECT id FROM operations WHERE id <> ALL($1) AND chunks >= $2", chance.randrange(3)
+        query = "SELECT id FROM operations WHERE id <> ALL($1) AND (chunks >= $2 OR state <> 'running')"
+        chunks = chance.randrange(3)
         async with traffic.flowing():
             request = asyncio.create_task(victim.request("POST", path, json=body))
             operation_id = await wait_until(lambda: database.fetchval(query, known, chunks), interval=0.002)
@@ -210,6 +211,7 @@ async def test_the_api_is_killed_at_random_points(
         removal = await kill_during(BULK, DELETE)
         restored = await kill_during(f"/api/operations/{removal['operation_id']}/undo")
         assert restored["messages_restored"] == removal["messages_removed"] == removal["runs_marked_revoked"]
+        traffic.fill([GOOD, RUNAWAY] * 1_000)
         assert (await kill_during(BULK, MOVE))["affected"] > 0
         traffic.fill([GOOD] * 2_000)
         await kill_during(PURGE)

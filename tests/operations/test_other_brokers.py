@@ -57,6 +57,27 @@ async def test_browsing_is_off_until_asked_for(stack, amqp_url, management_url, 
     assert ids(drain(app)) == task_ids
 
 
+async def test_runs_and_census_are_right_while_ingest_lags(stack, amqp_url, producer):
+    api, app = await stack(amqp_url, services=["api", "ingest"]), producer(amqp_url)
+    await api.stop("ingest")
+    task_id = app.send_task(GOOD, (7,)).id
+    await wait_for_queue(api, "celery", depth=1)
+    census = await api.get(f"{QUEUE}/census")
+    assert (census["total"], census["tasks"]) == (1, [{"task_name": None, "count": 1, "bytes": None}])
+    purge = await operate(api, PURGE)
+    await api.start("ingest")
+
+    async def ingested():
+        run = await api.get(f"/api/tasks/{task_id}")
+        return run["sent_at"] and run
+
+    run = await wait_until(ingested)
+    assert (run["status"], run["args"], run["queue"]) == ("revoked", "(7,)", "celery") and run["finished_at"]
+    await undo(api, purge)
+    run = await ingested()
+    assert (run["status"], run["finished_at"]) == ("queued", None)
+
+
 @pytest.mark.parametrize("has_management", [True, False])
 async def test_thirty_looks_at_a_quorum_queue_lose_nothing(
     stack, amqp_url, management_url, producer, has_management

@@ -1,5 +1,6 @@
 """`queuescope remove`, `purge`, `undo` and `cancel`."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -51,6 +52,8 @@ class Harm:
                 if self.as_json:
                     print_json(preview)
                 return
+            if preview["matched"] > preview.get("limit", math.inf):
+                raise InvalidInput("Nothing was changed.")
             if not sys.stdin.isatty():
                 raise InvalidInput(
                     "Nothing was changed: there is no terminal to ask on. Add --yes to go ahead."

@@ -56,15 +56,7 @@ async def list_messages(context: Context, queue: str, query: MessageQuery) -> Me
 async def take_census(context: Context, queue: str) -> Census:
     broker = context.broker
     if isinstance(broker, RabbitBroker):
-        rows = await context.database.fetch(_queries["census_of_runs"], queue, _MOST_TASK_NAMES)
-        return Census(
-            source="runs",
-            reason="RabbitMQ cannot be read without taking messages, so this counts the recorded runs that "
-            "no worker has received. It needs task_send_sent_event = True.",
-            approximate=True,
-            total=sum(row["count"] for row in rows),
-            tasks=[TaskCount(**row, bytes=None) for row in rows],
-        )
+        return await _census_of_runs(context, queue)
     if not isinstance(broker, RedisBroker):
         return Census(supported=False, reason=_cannot_show(context))
     counts: Counter[str | None] = Counter()
@@ -85,6 +77,25 @@ async def take_census(context: Context, queue: str) -> Census:
         approximate=approximate,
         total=counts.total(),
         tasks=[TaskCount(task_name=name, count=n, bytes=sizes[name]) for name, n in counts.most_common()],
+    )
+
+
+async def _census_of_runs(context: Context, queue: str) -> Census:
+    depth = (await context.broker.depths([queue]))[queue].ready
+    rows = (
+        await context.database.fetch(_queries["census_of_runs"], queue, _MOST_TASK_NAMES)
+        if depth != 0
+        else []
+    )
+    counts = Counter({row["task_name"]: row["count"] for row in rows})
+    counts += Counter({None: max((depth or 0) - counts.total(), 0)})
+    return Census(
+        source="runs",
+        reason="RabbitMQ cannot be read without taking messages, so the names come from the recorded runs that "
+        "no worker has received. That needs task_send_sent_event = True.",
+        approximate=True,
+        total=counts.total(),
+        tasks=[TaskCount(task_name=name, count=n, bytes=None) for name, n in counts.most_common()],
     )
 
 

@@ -46,7 +46,9 @@ class MessagePage(Output):
 
 
 class TaskCount(Output):
-    task_name: str | None = Field(description="Null for unreadable entries, and for runs with no name yet.")
+    task_name: str | None = Field(
+        description="Null for unreadable entries, and for messages with no recorded name."
+    )
     count: int
     bytes: int | None
 
