@@ -106,7 +106,7 @@ async def test_redis_and_postgresql(
         database_url=service_database_url,
         queue_sample_interval_seconds=0.5,
     )
-    waiting = await watch(api, app, await start_worker(redis_server.url, pool="threads"))
+    waiting = await watch(api, app, await start_worker(redis_server.url))
     await browse(api)
     assert (await api.get(f"{IDLE}/messages", q=waiting[2]))["total"] == 1
     await api.stop("ingest")
@@ -166,7 +166,7 @@ async def test_rabbitmq(rabbit_server, amqp_url, service_database_url, stack, st
         queue_browser_amqp=True,
         queue_sample_interval_seconds=0.5,
     )
-    waiting = await watch(api, producer(amqp_url), await start_worker(amqp_url, pool="threads"))
+    waiting = await watch(api, producer(amqp_url), await start_worker(amqp_url))
     assert (await api.get("/api/broker/health"))["details"]["management"] == "ok"
     assert "job_failed" not in "".join(capsys.readouterr())
     _, refusal = await api.request("POST", f"{IDLE}/purge")

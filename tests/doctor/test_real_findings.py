@@ -43,7 +43,7 @@ async def test_starvation_is_named_and_its_fixes_end_it(
     doctor, app, gate = await clinic(broker_url), producer(broker_url), tmp_path / "gate"
     a, b = await asyncio.gather(
         start_worker(broker_url, name="a", concurrency=4),
-        start_worker(broker_url, name="b", queues="other", concurrency=2, pool="threads"),
+        start_worker(broker_url, name="b", queues="other", concurrency=2),
     )
 
     def send_work(gate):

@@ -77,7 +77,7 @@ async def test_prometheus_scrapes_a_real_worker_and_every_panel_has_data(
     redis_server.client().config_set("maxmemory", "1gb")
     api, app = await stack(redis_server.url), producer(redis_server.url)
     prometheus = await start_process(Prometheus(api, await token_for(api, "viewer")))
-    await start_worker(redis_server.url, name=f"w@{ODD_NAME[:5]}", pool="threads")
+    await start_worker(redis_server.url, name=f"w@{ODD_NAME[:5]}")
     await change_rule(api, "queue_backlog", depth=1)
     await api.request("POST", "/api/alerts/channels", json={"name": "a", "kind": "slack", "url": api.url})
     app.send_task(ODD_NAME, queue=ODD_NAME)
