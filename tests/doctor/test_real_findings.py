@@ -93,7 +93,7 @@ async def test_starvation_is_named_and_its_fixes_end_it(
 
 
 async def test_absent_stalled_hoarding_and_mute_workers(broker_url, clinic, start_worker, producer, control):
-    doctor = await clinic(broker_url, task_queues=["unserved"], worker_silence_seconds=20)
+    doctor = await clinic(broker_url, task_queues=["unserved"])
     app = producer(broker_url)
 
     async def nobody_listens_and_then_events_are_off():

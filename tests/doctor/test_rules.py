@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from queuescope.sampler.doctor.consumers import MANY_DELAYED, find_stalled_workers
+from queuescope.sampler.doctor.consumers import MANY_DELAYED, find_missing_consumers, find_stalled_workers
 from queuescope.sampler.doctor.facts import Facts
 from queuescope.sampler.doctor.persistence import Persistence
 from queuescope.sampler.doctor.starvation import find_starvation
@@ -146,3 +146,13 @@ def test_a_finding_must_last_and_then_outlives_a_missing_reply():
         since,
     ]
     assert check(12, False, blind=True) == []
+
+
+@pytest.mark.parametrize("last_report", [report(), report(queues=None), report(queues=[])])
+@pytest.mark.parametrize(("seconds_ago", "kinds"), [(5, []), (40, ["no_consumer"])])
+def test_a_worker_that_stopped_gets_time_to_restart(last_report, seconds_ago, kinds):
+    known, at = facts({}, depth=3), now() - timedelta(seconds=seconds_ago)
+    known.seen.workers.append(
+        Worker(name="a", version=None, heard_at=at, replied_at=at, said_goodbye=True, report=last_report)
+    )
+    assert [finding.kind for finding in find_missing_consumers(known)] == kinds

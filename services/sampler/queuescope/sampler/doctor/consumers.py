@@ -18,6 +18,8 @@ def find_missing_consumers(facts: Facts) -> Iterator[Finding]:
     held, others = count_held(seen, facts.silence_seconds)
     # It sends heartbeats and answers no question, so it may consume anything.
     mute = any(worker.report is None and worker.is_online(facts.silence_seconds) for worker in seen.silent)
+    # Their last reply came as they stopped, and named no queue.
+    cut_short = [worker for worker in seen.silent if worker.report and not worker.report.queues]
     for queue, depth in sorted(seen.depths.items()):
         waiting = facts.waiting(queue)
         if not waiting or waiting < ready(facts.earlier, queue):
@@ -28,7 +30,7 @@ def find_missing_consumers(facts: Facts) -> Iterator[Finding]:
             continue
         former = [worker for worker in seen.silent if worker.report and queue in worker.report.queue_names]
         # A restart leaves a queue alone for a moment.
-        if any(worker.silent_seconds < facts.silence_seconds / 2 for worker in former):
+        if any(worker.silent_seconds < facts.silence_seconds / 2 for worker in (*former, *cut_short)):
             continue
         yield Finding(
             kind="no_consumer",
