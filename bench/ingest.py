@@ -16,7 +16,7 @@ from tests.support.events import EventPublisher, sent
 from tests.support.rabbit import RabbitServer
 from tests.support.redis import RedisServer
 
-SECONDS = 10
+SECONDS = 20
 # Each is offered what it can keep up with, since a rate per CPU-second means little once events are lost.
 FLOWER_RATE, MANAGER_RATE = 3_000, 300
 
@@ -79,7 +79,7 @@ class Bench(ExitStack):
         self._compare("Redis", "Redis", [*peers, ("Queuescope", FLOWER_RATE), ("Queuescope", 30_000)])
 
     def long(self):
-        rates = [("Flower", FLOWER_RATE), ("Queuescope", FLOWER_RATE), ("Queuescope", 12_000)]
+        rates = [("Flower", FLOWER_RATE), ("Queuescope", FLOWER_RATE), ("Queuescope", 15_000)]
         self._compare("Redis, long tasks", "Redis", rates, long=True)
 
     def rabbitmq(self):

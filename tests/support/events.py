@@ -62,7 +62,8 @@ async def store(database, events, store_args=True):
     folder = Folder(store_args=store_args)
     folder.add(list(events))
     batch = folder.take()
-    await Writer(database).write_once(batch)
+    async with Writer(database) as writer:
+        await writer.write_once(batch)
     return batch
 
 

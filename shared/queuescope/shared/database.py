@@ -1,8 +1,9 @@
 """The PostgreSQL pool. Every outage surfaces as DatabaseUnavailable."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import asyncpg
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     Connection = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
 else:
     Connection = asyncpg.Connection
+
+OnConnect = Callable[["asyncpg.Connection[asyncpg.Record]"], Awaitable[None]]
 
 CONNECT_TIMEOUT_SECONDS = 5
 COMMAND_TIMEOUT_SECONDS = 60
@@ -32,9 +35,10 @@ _OUTAGES = (
 class Database:
     """Connects on first use. Values for `jsonb` go in and come out as Python objects."""
 
-    def __init__(self, url: str, max_connections: int = 10) -> None:
+    def __init__(self, url: str, max_connections: int = 10, on_connect: OnConnect | None = None) -> None:
         if not url.lower().startswith(("postgres://", "postgresql://")):
             raise InvalidInput(f"The database URL {mask_url(url)} must start with postgresql://.")
+        self._url = url
         self._masked_url = mask_url(url)
         self._pool = asyncpg.create_pool(
             url,
@@ -42,9 +46,12 @@ class Database:
             max_size=max_connections,
             timeout=CONNECT_TIMEOUT_SECONDS,
             command_timeout=COMMAND_TIMEOUT_SECONDS,
-            init=_prepare,
+            init=partial(_prepare, on_connect),
             reset=_keep_session,
         )
+
+    def second_pool(self, max_connections: int, on_connect: OnConnect) -> "Database":
+        return Database(self._url, max_connections, on_connect)
 
     async def __aenter__(self) -> Self:
         await self._pool
@@ -105,7 +112,7 @@ class Database:
         return DatabaseUnavailable(f"Cannot use the database at {self._masked_url}: {cause}.")
 
 
-async def _prepare(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
+async def _prepare(on_connect: OnConnect | None, connection: "asyncpg.Connection[asyncpg.Record]") -> None:
     await connection.set_type_codec(
         "jsonb",
         schema="pg_catalog",
@@ -119,6 +126,8 @@ async def _prepare(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
         "SET plan_cache_mode = force_custom_plan; SET jit = off; SET timezone = 'UTC';"
         "SET idle_in_transaction_session_timeout = '60s'"
     )
+    if on_connect:
+        await on_connect(connection)
 
 
 async def _keep_session(_connection: object) -> None:

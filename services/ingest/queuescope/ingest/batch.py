@@ -60,12 +60,16 @@ class Batch:
     def merge(self, other: "Batch") -> None:
         for task_id, news in other.runs.items():
             if (mine := self.runs.setdefault(task_id, news)) is not news:
-                self.runs[task_id] = [(*mine[STEPS], *news[STEPS]), *map(max, mine[CALL:], news[CALL:])]
+                self.runs[task_id] = _joined(mine, news)
         for name, signs in other.workers.items():
             self.note_worker(name, signs)
         self.events += other.events
         self.malformed += other.malformed
         self.covers += other.covers
+
+    def take_own_runs_from(self, later: "Batch") -> None:
+        for task_id in self.runs.keys() & later.runs.keys():
+            self.runs[task_id] = _joined(self.runs[task_id], later.runs.pop(task_id))
 
     def note_worker(self, name: str, signs: tuple[Any, ...]) -> None:
         self.workers[name] = tuple(map(max, self.workers.get(name, signs), signs))
@@ -179,6 +183,10 @@ class Folder:
         online, offline = at * (kind == "worker-online"), at * (kind == "worker-offline")
         signs = (time.time(), online, at - offline, offline, label(event.get("sw_ver") or ""))
         self._batch.note_worker(label(event["hostname"]), signs)
+
+
+def _joined(one: News, other: News) -> News:
+    return [(*one[STEPS], *other[STEPS]), *map(max, one[CALL:], other[CALL:])]
 
 
 def _id(value: Any) -> str:

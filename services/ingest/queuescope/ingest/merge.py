@@ -6,13 +6,13 @@ events, their repetition and the replica that writes them make no difference.
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgpack
 
 from queuescope.ingest.batch import STEPS, News, Step
+from queuescope.ingest.stamps import Stamp, stamp
 from queuescope.shared.tallies import (
     EVENT_NAMES,
     FAILED,
@@ -30,7 +30,6 @@ MOST_STEPS = 100
 
 _pack = msgpack.Packer().pack
 _kind = itemgetter(1)
-_moment = datetime.fromtimestamp
 _EXCEPTION_CLASS = re.compile(r"[A-Za-z_][\w.]{0,79}")
 
 # In the order of the merged_run type.
@@ -62,9 +61,9 @@ class Stored(NamedTuple):
     exception: str | None
     traceback: str | None
     status: str
-    marked_at: datetime | None
-    marked_finished_at: datetime | None
-    first_seen_at: datetime
+    marked_at: Stamp | None
+    marked_finished_at: Stamp | None
+    first_seen_at: Stamp
 
 
 class Progress(NamedTuple):
@@ -182,7 +181,7 @@ def merge(task_id: str, news: News, stored: Stored | None) -> Merged | None:
         news = _with_stored(news, stored, known)
     new_steps, call, route, result, error = news
     steps = sorted({*known, *new_steps})
-    first_seen_at, last_event_at = _moment(steps[0][0], UTC), _moment(steps[-1][0], UTC)
+    first_seen_at, last_event_at = stamp(steps[0][0]), stamp(steps[-1][0])
     if len(steps) > MOST_STEPS:
         del steps[:-MOST_STEPS]
     fresh = [step for step in steps if step not in known] if known else steps
@@ -204,7 +203,7 @@ def merge(task_id: str, news: News, stored: Stored | None) -> Merged | None:
     else:
         tallies = (_tally(1, queue, name, run, steps, exception_class, True, True),)
 
-    marked_at, finished_at = None, _moment(finished, UTC) if finished else None
+    marked_at, finished_at = None, stamp(finished) if finished else None
     if stored:
         first_seen_at = min(first_seen_at, stored.first_seen_at)
         if stored.marked_at and not finished and last_event_at <= stored.marked_at:
@@ -221,10 +220,10 @@ def merge(task_id: str, news: News, stored: Stored | None) -> Merged | None:
         marked_at,
         worker,
         retries,
-        eta and _moment(eta, UTC),
-        sent and _moment(sent, UTC),
-        received and _moment(received, UTC),
-        started and _moment(started, UTC),
+        eta and stamp(eta),
+        sent and stamp(sent),
+        received and stamp(received),
+        started and stamp(started),
         finished_at,
         runtime,
         wait,

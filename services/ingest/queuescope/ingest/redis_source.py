@@ -42,7 +42,7 @@ class RedisSource(EventSource):
         self._tail: deque[Segment] = deque()
         self._tail_bytes = 0
         self._arrived = asyncio.Event()
-        self._unsent = Batch()
+        self._held = Batch()
         self._renew_at = self._stream_retry_at = self._idle_batch_at = 0.0
         self._spill: deque[tuple[float, int, bytes]] = deque()
         self._spill_bytes = 0
@@ -92,8 +92,13 @@ class RedisSource(EventSource):
             last_round = self._stopping
             await self._update_role()
             while self._tail and self.role != "standby":
-                await self._send(self._fold(self._take_segment()), now=last_round)
+                segment = self._take_segment()
+                await self._hold(self._fold(segment))
+                if segment.until == segment.since:
+                    await self._flush()  # the connection has ended, so no next batch may come
                 await self._update_role()
+            if last_round or self.role == "standby":
+                await self._flush()
             if last_round:
                 with suppress(BrokerUnavailable):
                     await self._stream.hold_lease(0)
@@ -131,15 +136,22 @@ class RedisSource(EventSource):
         batch.covers.append((segment.since, segment.until))
         return batch
 
-    async def _send(self, batch: Batch, *, now: bool) -> None:
-        batch.merge(self._unsent)
-        if (
-            not (batch.runs or batch.workers or batch.malformed or now)
-            and time.monotonic() < self._idle_batch_at
-        ):
-            self._unsent = batch
-            return
-        self._unsent, self._idle_batch_at = Batch(), time.monotonic() + _IDLE_BATCH_SECONDS
+    async def _hold(self, batch: Batch) -> None:
+        """Each batch waits for the next, so that a quick task cut in two by them is still written only once."""
+        earlier, self._held = self._held, batch
+        earlier.take_own_runs_from(batch)
+        if earlier.events or earlier.malformed or time.monotonic() >= self._idle_batch_at:
+            await self._send(earlier)
+        else:
+            batch.merge(earlier)
+
+    async def _flush(self) -> None:
+        batch, self._held = self._held, Batch()
+        if batch.covers:
+            await self._send(batch)
+
+    async def _send(self, batch: Batch) -> None:
+        self._idle_batch_at = time.monotonic() + _IDLE_BATCH_SECONDS
         packed = batch.pack()
         if time.monotonic() >= self._stream_retry_at:
             try:

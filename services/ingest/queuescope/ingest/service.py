@@ -28,7 +28,7 @@ async def serve(settings: Settings) -> None:
     gc.set_threshold(100_000)
     async with (
         open_broker(settings) as broker,
-        Database(settings.require_database_url(), max_connections=4) as database,
+        Database(settings.require_database_url(), max_connections=2) as database,
     ):
         replica = Replica(settings, database, broker)
         async with serving_probes(replica.problem, settings.host, settings.port):
@@ -69,7 +69,8 @@ class Replica:
                 installation, stored_until = (await self._database.fetch(_queries["installation"]))[0]
                 break
             await asyncio.sleep(1)
-        settings, broker, writer = self._settings, self._broker, Writer(self._database)
+        settings, broker = self._settings, self._broker
+        writer = await stack.enter_async_context(Writer(self._database))
         name = f"queuescope.events.{installation}"
         # Each transport's driver costs tens of megabytes, so only the one in use is imported.
         if broker.transport == "amqp":

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from typing import Self
 
 import asyncpg
 import msgpack
@@ -9,6 +10,7 @@ import structlog
 
 from queuescope.ingest.batch import Batch, News
 from queuescope.ingest.merge import COLUMNS, Merged, Stored, merge
+from queuescope.ingest.stamps import use_stamps
 from queuescope.shared.database import Connection, Database
 from queuescope.shared.masking import describe_error
 from queuescope.shared.resources import load_queries
@@ -23,10 +25,17 @@ _log = structlog.get_logger()
 
 class Writer:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database = database.second_pool(2, use_stamps)
         self.trouble = Trouble("write")
         self.events_written = 0
         self._copy_from = 0.0
+
+    async def __aenter__(self) -> Self:
+        await self._database.__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._database.__aexit__()
 
     async def write(self, batch: Batch) -> None:
         """Returns once the batch is stored, however long the database is away."""
