@@ -18,7 +18,7 @@ from queuescope.shared.resources import load_queries
 # Counting stops here, and the planner's estimate takes over.
 EXACT_TOTAL = 1_000
 # A search tries the newest runs first, because reading all of them takes a scan.
-_NEWEST_SEARCHED = (5_000, 50_000)
+_NEWEST_SEARCHED = (2_000, 20_000)
 
 _queries = load_queries(__file__, "runs")
 

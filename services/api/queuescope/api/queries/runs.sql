@@ -9,13 +9,13 @@ FROM runs WHERE task_id = ANY($1::text[]);
 
 -- name: matching
 -- The start of each query below. Unless $8, the arguments of a run that has not started are hidden,
--- so a search must not match them.
+-- so a search must not match them. The planner takes `= 1` to be rarely true, and so scans in parallel.
 WITH matching AS NOT MATERIALIZED (
     SELECT * FROM runs
     WHERE ($1::text IS NULL OR status = $1) AND ($2::text IS NULL OR task_name = $2)
       AND ($3::text IS NULL OR queue = $3) AND ($4::text IS NULL OR worker = $4)
       AND ($6::timestamptz IS NULL OR first_seen_at >= $6) AND ($7::timestamptz IS NULL OR first_seen_at <= $7)
-      AND ($5::text IS NULL OR strpos(search_text, $5) > 0 AND (
+      AND ($5::text IS NULL OR least(strpos(search_text, $5), 1) = 1 AND (
           $8::boolean OR started_at IS NOT NULL
           OR strpos(split_part(search_text, E'\n', 1), $5) + strpos(split_part(search_text, E'\n', 2), $5) > 0
       ))
