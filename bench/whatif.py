@@ -120,7 +120,9 @@ def compare(cases, seed, new_url):
                 rows.append(
                     (name, fleet.broker, prediction, Trial(new_url(fleet.broker), plan, source.tasks))
                 )
-    run_side_by_side([trial for *_, trial in rows])
+    # All at once would saturate two cores, and the waits would then measure the machine.
+    for _, of_one_workload in itertools.groupby(rows, key=lambda row: row[0]):
+        run_side_by_side([trial for *_, trial in of_one_workload])
 
     columns = "p50 predicted | p50 real | p95 predicted | p95 range | p95 real | On target"
     print(f"| Workload | Broker | Scenario | {columns} |\n|---|---|---|--:|--:|--:|--:|--:|---|")

@@ -115,7 +115,6 @@ class Routes:
         self.endpoints: list[Endpoint] = []
         self.get = functools.partial(Declaration, self.endpoints, "GET")
         self.post = functools.partial(Declaration, self.endpoints, "POST")
-        self.put = functools.partial(Declaration, self.endpoints, "PUT")
         self.patch = functools.partial(Declaration, self.endpoints, "PATCH")
         self.delete = functools.partial(Declaration, self.endpoints, "DELETE")
 
