@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import statistics
 import threading
 import time
 from contextlib import ExitStack, contextmanager
@@ -17,8 +16,6 @@ from tests.support.rabbit import RabbitServer
 from tests.support.redis import RedisServer
 
 SECONDS = 20
-# Each is offered what it can keep up with, since a rate per CPU-second means little once events are lost.
-FLOWER_RATE, MANAGER_RATE = 3_000, 300
 
 
 class Bench(ExitStack):
@@ -50,17 +47,19 @@ class Bench(ExitStack):
             return measure(system, broker, Stream(url, events, per_second, long), flat_out)
 
     def _compare(self, title, transport, rates, long=False):
+        """Each is offered nearly the most that it keeps up with, where it is the most efficient. Flower is first."""
         columns = ("Events offered a second", "Events per CPU-second", "Times Flower", "Runs lost")
         print_heading(title, "", *columns, "CPU in µs an event", "Broker's µs an event", "Peak MB")
-        flower = None
-        for name, per_second in rates:
-            results = [
-                self.once(name, transport, per_second * SECONDS, per_second, long)
-                for _ in range(self._repeats)
-            ]
-            rate = statistics.median_low(result.rate for result in results)
-            result = next(each for each in results if each.rate == rate)
-            flower = flower or rate
+        # In rounds, so that a machine whose speed drifts treats all alike.
+        rounds = [
+            [self.once(name, transport, per_second * SECONDS, per_second, long) for name, per_second in rates]
+            for _ in range(self._repeats)
+        ]
+        by_rate = [sorted(results, key=lambda result: result.rate) for results in zip(*rounds, strict=True)]
+        medians = [results[(len(results) - 1) // 2] for results in by_rate]
+        flower = medians[0].rate
+        for (name, per_second), results, result in zip(rates, by_rate, medians, strict=True):
+            rate = result.rate
             print_row(
                 name,
                 f"{per_second:,}",
@@ -75,16 +74,16 @@ class Bench(ExitStack):
             )
 
     def redis(self):
-        peers = [("Flower", FLOWER_RATE), ("celery-manager", MANAGER_RATE)]
-        self._compare("Redis", "Redis", [*peers, ("Queuescope", FLOWER_RATE), ("Queuescope", 30_000)])
+        peers = [("Flower", 6_000), ("celery-manager", 300)]
+        self._compare("Redis", "Redis", [*peers, ("Queuescope", 6_000), ("Queuescope", 30_000)])
 
     def long(self):
-        rates = [("Flower", FLOWER_RATE), ("Queuescope", FLOWER_RATE), ("Queuescope", 15_000)]
+        rates = [("Flower", 5_000), ("Queuescope", 5_000), ("Queuescope", 15_000)]
         self._compare("Redis, long tasks", "Redis", rates, long=True)
 
     def rabbitmq(self):
-        peers = [("Flower", FLOWER_RATE), ("celery-manager", MANAGER_RATE)]
-        self._compare("RabbitMQ", "RabbitMQ", [*peers, ("Queuescope", FLOWER_RATE), ("Queuescope", 10_000)])
+        peers = [("Flower", 3_500), ("celery-manager", 300)]
+        self._compare("RabbitMQ", "RabbitMQ", [*peers, ("Queuescope", 3_500), ("Queuescope", 10_000)])
 
     def burst(self):
         print_heading("Bursts", "", "Broker", "Events", "Sent", "Runs lost", "Peak MB")

@@ -1,6 +1,7 @@
 """Events from RabbitMQ: one durable queue, shared by all replicas and acknowledged only once stored."""
 
 import asyncio
+import random
 import time
 from contextlib import suppress
 from typing import Any
@@ -27,6 +28,7 @@ from queuescope.shared.service import DRAIN_SECONDS
 _PREFETCH = 2_000
 _UNUSED_SECONDS = 6 * 3600
 _PROBE_SECONDS = 1
+_TURN_SECONDS = (2, 6)
 _TYPICAL_MESSAGE_BYTES = 500
 _OVERFLOW = "The event queue on RabbitMQ was full, and dropped its oldest events."
 
@@ -55,6 +57,8 @@ class RabbitSource(EventSource):
         self._last_tag = self._held_messages = self._unfolded_bytes = 0
         self._messages_seen, self._bytes_seen = 1, _TYPICAL_MESSAGE_BYTES
         self._half_full = asyncio.Event()
+        self._consumer: str | None = None
+        self._next_turn_at = 0.0
 
     async def run(self) -> None:
         try:
@@ -78,7 +82,7 @@ class RabbitSource(EventSource):
             self._take()  # what an earlier channel delivered will be delivered again
             await self._probe(channel)
             await channel.basic_qos(prefetch_count=_PREFETCH)
-            await channel.basic_consume(self._queue, _never_called)
+            await self._take_turn(channel)
         self.subscribed = True
         self.trouble.clear()
         try:
@@ -117,6 +121,17 @@ class RabbitSource(EventSource):
         self._covered_until = self._covered_until or time.time()
         return channel
 
+    async def _take_turn(self, channel: AbstractChannel) -> None:
+        """The newest consumer gets all that it has room for, and the other replicas the rest.
+
+        Among equals RabbitMQ deals messages out one by one, and every replica would then write every run.
+        """
+        arguments: dict[str, Any] = {"x-priority": int(time.time())}
+        self._consumer = (
+            await channel.basic_consume(self._queue, _never_called, arguments=arguments)
+        ).consumer_tag
+        self._next_turn_at = time.monotonic() + random.uniform(*_TURN_SECONDS)
+
     def _on_delivery(self, tag: int, body: bytes, content_type: str | None, compression: object) -> None:
         try:
             self.folder.add(decode_body(body, content_type, compression))
@@ -154,9 +169,13 @@ class RabbitSource(EventSource):
             if (began := time.time()) - probed_at >= _PROBE_SECONDS:
                 probed_at = began
                 caught_up_at = None if await self._probe(channel) else began
+            if turn_is_due := time.monotonic() >= self._next_turn_at:
+                await asyncio.wait_for(channel.basic_cancel(self._consumer or ""), SILENCE_SECONDS)
             batch, last_tag = self._take()
             self._cover(batch, caught_up_at)
             await self._store(channel, batch, last_tag)
+            if turn_is_due:
+                await asyncio.wait_for(self._take_turn(channel), SILENCE_SECONDS)
 
     async def _store(self, channel: AbstractChannel, batch: Batch, last_tag: int) -> None:
         # While the database is away the messages stay with us: requeueing would spend their delivery limit.
