@@ -92,6 +92,7 @@ class EventPublisher:
 
     def __init__(self, broker_url):
         self._redis = self._amqp = None
+        self._published = self._confirmed = 0
         if broker_url.startswith("redis"):
             self._redis = redis.Redis.from_url(broker_url, protocol=2)
         else:
@@ -113,11 +114,21 @@ class EventPublisher:
             pipeline.execute()
             return
         channel = self._amqp.default_channel
+        if not self._published:
+            # RabbitMQ 3 can drop unconfirmed messages for a quorum queue when their connection closes.
+            channel.confirm_select()
+            channel.events["basic_ack"].add(self._note_confirmed)
+            channel.exchange_declare("celeryev", "topic", durable=True, auto_delete=False)
         for key, body in raw:
             properties = {"content_type": "application/json", "content_encoding": "utf-8", "delivery_mode": 1}
             message = amqp.Message(body, application_headers={"hostname": "w1@test"}, **properties)
             channel.basic_publish(message, exchange="celeryev", routing_key=key)
-        channel.exchange_declare("celeryev", "topic", durable=True, auto_delete=False)
+        self._published += len(raw)
+        while self._confirmed < self._published:
+            self._amqp.drain_events(timeout=30)
+
+    def _note_confirmed(self, tag, _multiple):
+        self._confirmed = max(self._confirmed, tag)
 
     def __enter__(self):
         return self
