@@ -48,7 +48,8 @@ async def test_every_way_that_a_task_can_end(broker_url, stack, start_worker, pr
 
     run = await api.get(f"/api/tasks/{expected[0][0].id}")
     waited = datetime.fromisoformat(run["started_at"]) - datetime.fromisoformat(run["sent_at"])
-    assert abs(waited - timedelta(seconds=run["wait_seconds"])) < timedelta(milliseconds=1)
+    # A producer stamps its event after it has sent the task, which may have started by then.
+    assert abs(max(waited, timedelta()) - timedelta(seconds=run["wait_seconds"])) < timedelta(milliseconds=1)
 
     blocked = send("tasks.block", (str(tmp_path / "never"),))
     await wait_for_run(api, blocked.id, status="started")

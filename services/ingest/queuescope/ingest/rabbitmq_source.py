@@ -54,7 +54,7 @@ class RabbitSource(EventSource):
         # Where our next span of covered time begins; None after a break.
         self._covered_until = stored_until
         self._held = Batch()
-        self._last_tag = self._held_messages = self._unfolded_bytes = 0
+        self._last_tag = self._held_messages = self._unfolded_bytes = self._doubtful_batches = 0
         self._messages_seen, self._bytes_seen = 1, _TYPICAL_MESSAGE_BYTES
         self._half_full = asyncio.Event()
         self._consumer: str | None = None
@@ -179,7 +179,10 @@ class RabbitSource(EventSource):
 
     async def _store(self, channel: AbstractChannel, batch: Batch, last_tag: int) -> None:
         # While the database is away the messages stay with us: requeueing would spend their delivery limit.
+        began = time.monotonic()
         await self.writer.write(batch)
+        if time.monotonic() - began > BATCH_SECONDS:
+            await self._probe(channel)  # before an acknowledgement lets a queue that filled up drain again
         if last_tag:
             await asyncio.wait_for(channel.basic_ack(last_tag, multiple=True), SILENCE_SECONDS)
 
@@ -187,6 +190,9 @@ class RabbitSource(EventSource):
         """How many messages wait. Also notices a silent connection, and a queue that was deleted."""
         declared = await asyncio.wait_for(channel.queue_declare(self._queue, passive=True), SILENCE_SECONDS)
         self.buffered_events = declared.message_count or 0
+        # RabbitMQ does not say when it drops messages, so a queue near its cap counts as dropping.
+        if self.buffered_events * self._bytes_seen / self._messages_seen > 0.8 * self._cap_bytes:
+            self._doubtful_batches = 2  # the hole lies between the messages that we hold and the next
         return self.buffered_events
 
     def _cover(self, batch: Batch, caught_up_at: float | None) -> None:
@@ -200,8 +206,8 @@ class RabbitSource(EventSource):
             return
         self.lag_seconds = round(now - reached, 3) if self.buffered_events else 0
         since = self._covered_until or reached
-        # RabbitMQ does not say when it drops messages, so a queue near its cap counts as dropping.
-        if (self.buffered_events or 0) * self._bytes_seen / self._messages_seen > 0.8 * self._cap_bytes:
+        if self._doubtful_batches:
+            self._doubtful_batches -= 1
             self.note_gap(_OVERFLOW, reached)
         elif reached > since:
             batch.covers.append((since, reached))
