@@ -24,6 +24,7 @@ from queuescope.shared.service import DRAIN_SECONDS, Trouble, in_background, rep
 
 # A standby keeps this much, to replay what the lease's holder took to its grave.
 _TAIL_SECONDS = 3 * LEASE_SECONDS
+_OVERLAP_SECONDS = 4 * BATCH_SECONDS
 _TAIL_BYTES = 64 * 1024 * 1024
 # Packed batches that the stream refused.
 _SPILL_BYTES = 32 * 1024 * 1024
@@ -43,7 +44,7 @@ class RedisSource(EventSource):
         self._tail_bytes = 0
         self._arrived = asyncio.Event()
         self._held = Batch()
-        self._renew_at = self._stream_retry_at = self._idle_batch_at = 0.0
+        self._renew_at = self._stream_retry_at = self._idle_batch_at = self._subscribed_at = 0.0
         self._spill: deque[tuple[float, int, bytes]] = deque()
         self._spill_bytes = 0
         self._stopping = False
@@ -59,6 +60,11 @@ class RedisSource(EventSource):
                 self._arrived.set()
                 await asyncio.wait(workers, timeout=DRAIN_SECONDS / 2)
 
+    def is_ready(self) -> bool:
+        """A standby can take over whole only once it has heard all that the relay has yet to send."""
+        heard_seconds = time.monotonic() - self._subscribed_at
+        return self.subscribed and (self.role != "standby" or heard_seconds >= _OVERLAP_SECONDS)
+
     async def _listen(self) -> None:
         while True:
             try:
@@ -68,7 +74,8 @@ class RedisSource(EventSource):
             await asyncio.sleep(RECONNECT_SECONDS)
 
     def _receive(self, segment: Segment) -> None:
-        self.subscribed = True
+        if not self.subscribed:
+            self.subscribed, self._subscribed_at = True, time.monotonic()
         if segment.until > segment.since:
             self.trouble.clear()
         self._tail.append(segment)

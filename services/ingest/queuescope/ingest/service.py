@@ -50,7 +50,7 @@ class Replica:
             return None
         if self._source is None:
             return "Waiting for the database."
-        return None if self._source.subscribed else "Not subscribed to the broker's events."
+        return None if self._source.is_ready() else "Not subscribed to the broker's events."
 
     async def run(self) -> None:
         await wait_for_schema(self._database, Trouble("migrate"))

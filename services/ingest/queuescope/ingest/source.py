@@ -31,6 +31,9 @@ class EventSource(ABC):
     async def run(self) -> None:
         """Stores events until cancelled, then drains."""
 
+    def is_ready(self) -> bool:
+        return self.subscribed
+
     def note_gap(self, reason: str, at: float | None = None) -> None:
         self.gap_notes.append((at or time.time(), reason))
 
