@@ -24,9 +24,14 @@ async def test_prefetched_work_is_counted(broker_url, stack, start_worker, produ
         "reserved": 6,
         "outstanding": 8,
     }
-    (shown,) = (await api.get("/api/workers"))["workers"]
-    fields = ("name", "online", "queues", "concurrency", "running", "reserved")
-    assert [shown[field] for field in fields] == [worker.hostname, True, ["celery"], 2, 2, 6]
+
+    async def the_worker_says_so_too():
+        (shown,) = (await api.get("/api/workers"))["workers"]
+        fields = ("name", "online", "queues", "concurrency", "running", "reserved")
+        assert [shown[field] for field in fields] == [worker.hostname, True, ["celery"], 2, 2, 6]
+        return True
+
+    await wait_until(the_worker_says_so_too)
 
     gate.touch()
 
