@@ -52,8 +52,9 @@ async def test_starvation_is_named_and_its_fixes_end_it(
         return {app.send_task("tasks.add", (1, 2)).id for _ in range(12)}
 
     short = send_work(gate)
-    listed = await doctor.holds(a, running=4, reserved=12, prefetch_multiplier=4, prefetch_window=16)
-    can_disable = broker_url.startswith("redis") and is_celery_5_6_or_later(listed["version"])
+    version = (await asyncio.to_thread(workers_celery_version)).strip()
+    await doctor.holds(a, running=4, reserved=12, prefetch_multiplier=4, prefetch_window=16, version=version)
+    can_disable = broker_url.startswith("redis") and is_celery_5_6_or_later(version)
     await doctor.checked_for(1.5)
     assert doctor.ever == {}, "an idle worker on another queue is no finding"
 
