@@ -99,10 +99,8 @@ async def test_transports_without_a_server_are_unsupported(stack, url):
 async def test_looking_at_sqs_creates_nothing(stack, start_process, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     moto = await start_process(Moto())
-    jobs = moto.sqs.create_queue(QueueName="jobs")["QueueUrl"]
-    for _ in range(3):
-        moto.sqs.send_message(QueueUrl=jobs, MessageBody="x")
-    options = {"is_secure": False, "region": "us-east-1"}
+    jobs = moto.create_queue("jobs", messages=3)
+    options = moto.transport_options
     api = await stack(moto.url, task_queues=["jobs"], broker_transport_options=options)
 
     await wait_for_queue(api, "jobs", depth=3, consumers=None, running=None)

@@ -228,10 +228,8 @@ async def test_a_failing_trash_cannot_use_up_a_delivery_limit(stack, amqp_url, p
 async def test_purge_on_sqs_must_be_permanent(stack, start_process, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     moto = await start_process(Moto())
-    jobs = moto.sqs.create_queue(QueueName="jobs")["QueueUrl"]
-    for _ in range(3):
-        moto.sqs.send_message(QueueUrl=jobs, MessageBody="x")
-    options = {"is_secure": False, "region": "us-east-1"}
+    jobs = moto.create_queue("jobs", messages=3)
+    options = moto.transport_options
     api = await stack(moto.url, services=["api"], task_queues=["jobs"], broker_transport_options=options)
     await wait_for_queue(api, "jobs", depth=3)
 

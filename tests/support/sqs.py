@@ -9,6 +9,8 @@ from tests.support.process import Process
 
 
 class Moto(Process):
+    transport_options = {"is_secure": False, "region": "us-east-1"}
+
     def __init__(self):
         port = free_port()
         super().__init__([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)])
@@ -22,3 +24,10 @@ class Moto(Process):
 
     def is_ready(self):
         return "Running on" in self.log
+
+    def create_queue(self, name, messages):
+        """Returns its URL."""
+        url = self.sqs.create_queue(QueueName=name)["QueueUrl"]
+        for _ in range(messages):
+            self.sqs.send_message(QueueUrl=url, MessageBody="x")
+        return url

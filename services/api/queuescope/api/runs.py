@@ -38,6 +38,9 @@ class Status(Choice):
     LOST = "lost"
 
 
+UNFINISHED = (Status.QUEUED, Status.STARTED, Status.RETRIED)
+
+
 class Run(BaseModel):
     task_id: str
     task_name: str | None

@@ -17,13 +17,11 @@ from queuescope.api.operations.models import Action, BulkAction
 from queuescope.api.operations.reports import list_task_ids
 from queuescope.api.operations.requests import WAIT_SECONDS, plan_action
 from queuescope.api.operations.rewriting import past_expiry
-from queuescope.api.runs import RunFilter, filter_arguments, matching_query
+from queuescope.api.runs import UNFINISHED, RunFilter, filter_arguments, matching_query
 from queuescope.shared.brokers.redis import RedisBroker
 from queuescope.shared.cancels import send_revokes
 from queuescope.shared.errors import Conflict, InvalidInput, NotFound, QueuescopeError
 from queuescope.shared.messages import label
-
-_UNFINISHED = ("queued", "started", "retried")
 
 
 async def cancel_one(call: Call, task_id: str, options: Cancel) -> Cancelled:
@@ -50,7 +48,7 @@ async def _find_by_ids(
     spelt = [spellings(task_id) for task_id in task_ids]
     rows = await context.database.fetch(QUERIES["by_id"], [each for forms in spelt for each in forms])
     known = {row["task_id"] for row in rows}
-    runs = [row for row in rows if row["status"] in _UNFINISHED]
+    runs = [row for row in rows if row["status"] in UNFINISHED]
     return runs, _counts(len(runs), len(rows), sum(known.isdisjoint(forms) for forms in spelt), options)
 
 

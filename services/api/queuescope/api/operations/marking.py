@@ -43,5 +43,5 @@ async def _mark_chunks(job: Job) -> None:
                 )
                 await connection.execute(_queries["count"], job.id, int(status.rpartition(" ")[2]))
         except asyncpg.DeadlockDetectedError:
-            # Ingest locks the runs that exist before it inserts the others, which is not quite our order.
+            # Ingest inserts the new runs before it updates the others, which is not quite our order.
             continue

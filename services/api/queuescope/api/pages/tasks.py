@@ -15,12 +15,10 @@ from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.pages.readings import Reading
 from queuescope.api.routes.cancels import cancel_tasks
 from queuescope.api.routes.tasks import list_tasks, read_task
-from queuescope.api.runs import Run, RunFilter, RunQuery, Status, find_runs_by_id
+from queuescope.api.runs import UNFINISHED, Run, RunFilter, RunQuery, Status, find_runs_by_id
 from queuescope.shared.ingest_status import read_ingest_status
 
 routes = Pages()
-
-_UNFINISHED = (Status.QUEUED, Status.STARTED, Status.RETRIED)
 
 
 class OneTask(Input):
@@ -62,7 +60,7 @@ async def tasks_page(call: Call, request: web.Request, query: RunQuery) -> web.R
             name: value for name, value in request.query.items() if value and name in RunFilter.model_fields
         },
         statuses=list(Status),
-        unfinished=_UNFINISHED,
+        unfinished=UNFINISHED,
         gaps=(await read_ingest_status(call.context.database, since)).gaps,
     )
 
@@ -76,7 +74,7 @@ async def task_page(call: Call, query: OneTask) -> web.Response:
         "task",
         run=run,
         steps=timeline(run),
-        is_unfinished=run.status in _UNFINISHED,
+        is_unfinished=run.status in UNFINISHED,
         gaps=[gap for gap in gaps if not run.finished_at or gap.start < run.finished_at],
     )
 
@@ -89,7 +87,7 @@ async def cancel(call: Call, query: RunFilter, form: CancelForm) -> web.Response
     if form.confirmed:
         return report(call, "sheets/cancelled", result=result)
     selected = await find_runs_by_id(call.context, set(form.task_ids or ()))
-    names = Counter((run.task_name, run.status) for run in selected.values() if run.status in _UNFINISHED)
+    names = Counter((run.task_name, run.status) for run in selected.values() if run.status in UNFINISHED)
     return render(call, "sheets/cancel", result=result, wanted=wanted, task_ids=form.task_ids, names=names)
 
 
