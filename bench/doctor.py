@@ -12,7 +12,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from bench.measuring import Requests, durable_postgres, median_ms, print_heading, print_row
-from queuescope.shared.database import Database
+from queuescope.shared.base.database import Database
 from tests.support.postgres import Databases
 from tests.support.process import clean_environment
 from tests.support.rabbit import RabbitServer

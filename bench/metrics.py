@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 
 from bench.measuring import Requests, durable_postgres, median_ms, peak_megabytes, print_heading, print_row
-from queuescope.shared.database import Database
+from queuescope.shared.base.database import Database
 from tests.metrics.scraping import Scrape
 from tests.support.events import EventPublisher, as_messages, whole_run
 from tests.support.rabbit import RabbitServer

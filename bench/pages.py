@@ -7,7 +7,7 @@ import time
 import aiohttp
 
 from bench.measuring import Requests, median_ms, print_heading, print_row
-from queuescope.shared.database import Database
+from queuescope.shared.base.database import Database
 from tests.support.backlog import Backlog
 from tests.support.events import store, whole_run
 from tests.support.postgres import PostgresServer

@@ -15,10 +15,10 @@ import celery
 import numpy as np
 
 from bench import whatif_workloads as workloads
-from queuescope.api.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
-from queuescope.api.whatif.predict import is_close, predict
-from queuescope.api.whatif.recording import Recording
-from queuescope.api.whatif.scenarios import Plan, default_plans
+from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
+from queuescope.api.features.whatif.predict import is_close, predict
+from queuescope.api.features.whatif.recording import Recording
+from queuescope.api.features.whatif.scenarios import Plan, default_plans
 from tests.support import workers as real
 from tests.support.rabbit import RabbitServer
 from tests.support.redis import RedisServer

@@ -1,6 +1,6 @@
 """Each workload gives its workers, and its tasks as (seconds from the start, task name, runtime)."""
 
-from queuescope.api.whatif.fleet import Worker
+from queuescope.api.features.whatif.fleet import Worker
 
 LENGTH_S = 40
 # At full length, the backlog of the worker with no prefetch limit takes over a minute to drain.

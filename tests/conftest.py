@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, ExitStack
 
 import pytest
 
-from queuescope.shared.database import Database
+from queuescope.shared.base.database import Database
 from tests.support.process import clean_environment
 from tests.support.proxy import TcpProxy
 from tests.support.redis import RedisServer

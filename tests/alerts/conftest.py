@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 from aiosmtpd.smtp import SMTP, AuthResult
 
-from queuescope.shared.service import listening
+from queuescope.shared.base.service import listening
 from tests.support.ports import free_port
 from tests.support.redis import self_signed_certificate
 

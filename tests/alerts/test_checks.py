@@ -11,11 +11,11 @@ from queuescope.sampler.alerts.facts import Facts
 from queuescope.sampler.alerts.transitions import plan_transitions
 from queuescope.shared.alerts.kinds import PARAMETERS, QueueGrowing
 from queuescope.shared.brokers.health import BrokerHealth
-from queuescope.shared.findings import Finding, Findings
-from queuescope.shared.ingest_status import Gap, IngestStatus, Replica
-from queuescope.shared.percentiles import Percentiles
-from queuescope.shared.queues import BrokerState, QueueList, QueueState
-from queuescope.shared.run_figures import RunFigures
+from queuescope.shared.doctor.findings import Finding, Findings
+from queuescope.shared.queues.listing import BrokerState, QueueList, QueueState
+from queuescope.shared.runs.figures import RunFigures
+from queuescope.shared.runs.ingest_status import Gap, IngestStatus, Replica
+from queuescope.shared.runs.percentiles import Percentiles
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 CLIMB = [20 * minute for minute in range(16)]

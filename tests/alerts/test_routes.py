@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from queuescope.shared.migrate import migrate
+from queuescope.shared.base.migrate import migrate
 from tests.alerts.calls import CHANNELS, RULES
 from tests.support.access import token_for
 

@@ -3,12 +3,12 @@ import re
 
 import pytest
 
-from queuescope.api.access import accounts
-from queuescope.api.access.roles import Role
 from queuescope.api.app import ENDPOINTS
-from queuescope.api.audit import record_audit
-from queuescope.api.endpoints import PATH_PARAMETER
-from queuescope.shared.errors import Conflict
+from queuescope.api.features.access import accounts
+from queuescope.api.features.audit.log import record_audit
+from queuescope.api.web.endpoints import PATH_PARAMETER
+from queuescope.api.web.roles import Role
+from queuescope.shared.base.errors import Conflict
 from tests.support.access import PASSWORD, CookieClient, add_user, token_for
 
 

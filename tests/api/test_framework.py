@@ -10,14 +10,14 @@ import pytest
 from aiohttp import web
 
 from queuescope.api import service
-from queuescope.api.access.roles import Role
 from queuescope.api.app import ENDPOINTS, create_app
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.inputs import Input
-from queuescope.api.outputs import Output
-from queuescope.shared.errors import Conflict, Forbidden, NotSignedIn
-from queuescope.shared.settings import Settings
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.inputs import Input
+from queuescope.api.web.outputs import Output
+from queuescope.api.web.roles import Role
+from queuescope.shared.base.errors import Conflict, Forbidden, NotSignedIn
+from queuescope.shared.base.settings import Settings
 from tests.support.access import CookieClient, add_user
 from tests.support.ports import free_port
 from tests.support.services import ADMIN_TOKEN

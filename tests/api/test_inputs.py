@@ -2,8 +2,8 @@ from datetime import datetime
 
 import pytest
 
-from queuescope.api.inputs import EndMoment, Input, Moment
-from queuescope.shared.errors import InvalidInput
+from queuescope.api.web.inputs import EndMoment, Input, Moment
+from queuescope.shared.base.errors import InvalidInput
 
 
 class Range(Input):

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from queuescope.api import runs
+from queuescope.api.features.runs import finding as runs
 from tests.support.events import sent, store, whole_run
 
 NOON = datetime(2026, 3, 4, 12, tzinfo=UTC).timestamp()

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from queuescope.shared.base.errors import InvalidInput
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
-from queuescope.shared.errors import InvalidInput
-from queuescope.shared.settings import Settings
 from tests.support.queues import read_queue, wait_for_queue
 from tests.support.redis import RedisServer
 from tests.support.sqs import Moto

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Command
-from queuescope.shared.settings import Settings
 from tests.support.ports import free_port
 from tests.support.queues import read_queue, wait_for_queue
 from tests.support.redis import RedisSentinels, RedisServer, self_signed_certificate

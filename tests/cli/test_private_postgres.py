@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from queuescope.cli.private_postgres import private_postgres, running_server_url
-from queuescope.shared.database import Database
-from queuescope.shared.errors import Conflict, InvalidInput
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import Conflict, InvalidInput
 from tests.support.process import Process
 from tests.support.waiting import block_until
 

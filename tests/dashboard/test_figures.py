@@ -9,7 +9,7 @@ from queuescope.api.pages import readings
 from queuescope.api.pages.charts import depth_chart, trace
 from queuescope.api.pages.formats import FILTERS
 from queuescope.api.pages.sparklines import Sparklines
-from queuescope.shared.snapshots import now
+from queuescope.shared.base.clock import now
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import re
 from aiohttp import web
 from playwright.async_api import expect
 
-from queuescope.shared.service import listening
+from queuescope.shared.base.service import listening
 from tests.support.access import PASSWORD, CookieClient
 from tests.support.ports import free_port
 from tests.support.waiting import wait_until

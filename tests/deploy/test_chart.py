@@ -5,8 +5,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from queuescope.shared.service import DEFAULT_PORTS, DRAIN_SECONDS
-from queuescope.shared.settings import Settings
+from queuescope.shared.base.service import DEFAULT_PORTS, DRAIN_SECONDS
+from queuescope.shared.base.settings import Settings
 from tests.deploy.tools import DEPLOY, documented_block, output_of, run_tool, settings_from
 from tests.support.process import REPOSITORY
 from tests.support.waiting import wait_until

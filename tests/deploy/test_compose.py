@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from queuescope.shared.service import DEFAULT_PORTS, DRAIN_SECONDS
-from queuescope.shared.settings import Settings
+from queuescope.shared.base.service import DEFAULT_PORTS, DRAIN_SECONDS
+from queuescope.shared.base.settings import Settings
 from tests.deploy.tools import DEPLOY, output_of, run_tool, settings_from
 
 REQUIRED = {"QUEUESCOPE_BROKER_URL": "redis://real-broker/0", "POSTGRES_PASSWORD": "p@ss/w:rd#"}

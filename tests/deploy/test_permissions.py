@@ -9,10 +9,10 @@ import pytest
 from redis import ResponseError
 from yarl import URL
 
-from queuescope.sampler.retention import prune
-from queuescope.shared.database import Database
-from queuescope.shared.errors import Conflict
-from queuescope.shared.migrate import migrate
+from queuescope.sampler.jobs.retention import prune
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import Conflict
+from queuescope.shared.base.migrate import migrate
 from tests.alerts.calls import change_rule, wait_for_incident
 from tests.deploy.tools import documented_block
 from tests.metrics.scraping import scrape_when

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from queuescope.shared.settings import load_settings
+from queuescope.shared.base.settings import load_settings
 from tests.support.process import REPOSITORY
 
 DEPLOY = REPOSITORY / "deploy"

@@ -3,7 +3,7 @@ from datetime import datetime
 
 import pytest
 
-from queuescope.shared.snapshots import now
+from queuescope.shared.base.clock import now
 from tests.support.waiting import wait_until
 
 PATIENCE_SECONDS = 60

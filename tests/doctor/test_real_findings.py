@@ -9,7 +9,7 @@ import sys
 from click.testing import CliRunner
 
 from queuescope.cli.main import cli
-from queuescope.shared.prefetch import is_celery_5_6_or_later
+from queuescope.shared.workers.prefetch import is_celery_5_6_or_later
 from tests.support.queues import wait_for_queue
 from tests.support.services import ADMIN_TOKEN
 from tests.support.waiting import wait_until

@@ -9,9 +9,9 @@ from click.testing import CliRunner
 
 from queuescope.api.routes import doctor as doctor_routes
 from queuescope.cli.main import cli
-from queuescope.shared.findings import Finding, Findings, Fix
-from queuescope.shared.snapshots import now
-from queuescope.shared.workers import ConsumedQueue, WorkerConfig, WorkerReport
+from queuescope.shared.base.clock import now
+from queuescope.shared.doctor.findings import Finding, Findings, Fix
+from queuescope.shared.workers.reports import ConsumedQueue, WorkerConfig, WorkerReport
 from tests.support.services import ADMIN_TOKEN
 
 QUEUE = "e/mail é"

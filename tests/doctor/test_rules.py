@@ -9,12 +9,12 @@ from queuescope.sampler.doctor.facts import Facts
 from queuescope.sampler.doctor.persistence import Persistence
 from queuescope.sampler.doctor.starvation import find_starvation
 from queuescope.sampler.observation import Observation
+from queuescope.shared.base.clock import now
 from queuescope.shared.brokers.base import Depth
-from queuescope.shared.findings import Finding
-from queuescope.shared.routing import Routes
-from queuescope.shared.snapshots import now
-from queuescope.shared.worker_polls import Poll
-from queuescope.shared.workers import ConsumedQueue, HeldTask, Worker, WorkerConfig, WorkerReport
+from queuescope.shared.doctor.findings import Finding
+from queuescope.shared.protocol.routing import Routes
+from queuescope.shared.workers.polls import Poll
+from queuescope.shared.workers.reports import ConsumedQueue, HeldTask, Worker, WorkerConfig, WorkerReport
 
 START, POLL = now(), timedelta(seconds=5)
 QUEUE = ConsumedQueue(

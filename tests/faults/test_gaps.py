@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from queuescope.ingest import rabbitmq_source, redis_source
-from queuescope.shared.ingest_status import read_ingest_status
+from queuescope.shared.runs.ingest_status import read_ingest_status
 from tests.support.load import Load, someone_is_storing
 from tests.support.redis import RedisSentinels
 from tests.support.waiting import wait_until

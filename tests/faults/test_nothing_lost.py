@@ -5,10 +5,10 @@ import asyncio
 import psutil
 import pytest
 
-from queuescope.sampler.rollups import absorb_tallies
-from queuescope.shared.database import Database
-from queuescope.shared.errors import DatabaseUnavailable
-from queuescope.shared.ingest_status import read_ingest_status
+from queuescope.sampler.jobs.rollups import absorb_tallies
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import DatabaseUnavailable
+from queuescope.shared.runs.ingest_status import read_ingest_status
 from tests.support.load import Load, someone_is_storing
 from tests.support.postgres import PostgresServer
 from tests.support.rabbit import RabbitServer

@@ -5,9 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from queuescope.api.held.redelivery import redelivered_message
-from queuescope.shared.brokers.redis_unacked import Unacked
-from queuescope.shared.held_state import (
+from queuescope.shared.brokers.redis.unacked import Unacked
+from queuescope.shared.held.state import (
     Evidence,
     Receipt,
     eta_beyond_visibility_timeout,
@@ -15,10 +14,11 @@ from queuescope.shared.held_state import (
     receipt_for,
     shortest_visibility_timeout,
 )
-from queuescope.shared.ingest_status import Gap, IngestStatus
-from queuescope.shared.messages import TaskHeader
-from queuescope.shared.tallies import RECEIVED, RETRIED, SENT, STARTED
-from queuescope.shared.workers import HeldTask, Worker, WorkerReport
+from queuescope.shared.protocol.messages import TaskHeader
+from queuescope.shared.protocol.redelivery import redelivered_message
+from queuescope.shared.runs.ingest_status import Gap, IngestStatus
+from queuescope.shared.runs.tallies import RECEIVED, RETRIED, SENT, STARTED
+from queuescope.shared.workers.reports import HeldTask, Worker, WorkerReport
 
 NOW = datetime(2024, 2, 1, tzinfo=UTC)
 TAKEN = NOW.timestamp() - 300

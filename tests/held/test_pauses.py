@@ -3,8 +3,8 @@ import signal
 
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Command
-from queuescope.shared.pauses import Pauses, consumers_of
-from queuescope.shared.worker_polls import poll_workers
+from queuescope.shared.queues.pauses import Pauses, consumers_of
+from queuescope.shared.workers.polls import poll_workers
 from tests.support.unacked import wait_for_report
 from tests.support.waiting import wait_until
 

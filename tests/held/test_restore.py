@@ -5,10 +5,10 @@ import json
 import pytest
 from kombu import Exchange, Queue
 
-from queuescope.api.held.restore import push_back
+from queuescope.api.features.held.restore import push_back
+from queuescope.shared.base.errors import BrokerUnavailable
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
-from queuescope.shared.errors import BrokerUnavailable
-from queuescope.shared.settings import Settings
 from tests.support.access import token_for
 from tests.support.unacked import RESTORE, UNACKED, take, waiting_ids
 

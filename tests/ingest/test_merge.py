@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from queuescope.ingest.merge import MOST_STEPS
-from queuescope.sampler.rollups import absorb_tallies
+from queuescope.sampler.jobs.rollups import absorb_tallies
 from tests.support.events import event, received, sent, store, whole_run
 
 T = 1_800_000_000.0

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from queuescope.ingest.batch import Batch, Folder
 from queuescope.ingest.merge import merge
-from queuescope.shared.masking import CUT_MARK
-from queuescope.shared.messages import decode_body, parse_task_header
+from queuescope.shared.base.masking import CUT_MARK
+from queuescope.shared.protocol.messages import decode_body, parse_task_header
 from tests.support.events import event, publish, received, sent, store, whole_run
 from tests.support.waiting import wait_until
 

@@ -5,9 +5,9 @@ import uuid
 
 import pytest
 
-from queuescope.sampler.retention import prune
-from queuescope.sampler.rollups import absorb_tallies
-from queuescope.shared.settings import Settings
+from queuescope.sampler.jobs.retention import prune
+from queuescope.sampler.jobs.rollups import absorb_tallies
+from queuescope.shared.base.settings import Settings
 from tests.metrics.scraping import scrape, scrape_when
 from tests.support.access import token_for
 from tests.support.events import heartbeat, publish, store, whole_run

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench.measuring import peak_megabytes
-from queuescope.api.browsing.entries import Selector, identify, load_envelope, shown_arguments
-from queuescope.api.browsing.redis_lists import ListCursor
-from queuescope.api.operations.rewriting import expired, past_expiry, rerouted
+from queuescope.api.features.browsing.redis_lists import ListCursor
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
-from queuescope.shared.messages import parse_task_header
-from queuescope.shared.settings import Settings
+from queuescope.shared.protocol.entries import Selector, identify, load_envelope, shown_arguments
+from queuescope.shared.protocol.messages import parse_task_header
+from queuescope.shared.protocol.rewriting import expired, past_expiry, rerouted
 from tests.support.backlog import operate, undo
 from tests.support.queues import wait_for_queue
 from tests.support.unacked import waiting_ids

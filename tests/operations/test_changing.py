@@ -6,7 +6,7 @@ import json
 import pytest
 from celery import chain, chord
 
-from queuescope.sampler.retention import prune
+from queuescope.sampler.jobs.retention import prune
 from tests.support.access import token_for
 from tests.support.backlog import operate, undo
 from tests.support.queues import wait_for_queue

@@ -9,7 +9,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from queuescope.api.operations import requests
+from queuescope.api.features.operations import requests
 from queuescope.cli.main import cli
 from tests.support.services import ADMIN_TOKEN
 from tests.support.unacked import waiting_ids

@@ -11,9 +11,9 @@ from itertools import count
 import aiohttp
 import pytest
 
-from queuescope.api.operations import journal, runner
-from queuescope.shared.brokers.redis_link import RedisLink
-from queuescope.shared.errors import BrokerUnavailable
+from queuescope.api.features.operations import journal, runner
+from queuescope.shared.base.errors import BrokerUnavailable
+from queuescope.shared.brokers.redis.link import RedisLink
 from tests.support.backlog import finished, operate, undo
 from tests.support.queues import read_queue
 from tests.support.unacked import waiting_ids

@@ -11,8 +11,8 @@ import aiohttp
 import pytest
 from kombu import Queue
 
-from queuescope.api.operations import journal, on_rabbitmq, runner
-from queuescope.shared.errors import DatabaseUnavailable
+from queuescope.api.features.operations import journal, on_rabbitmq, runner
+from queuescope.shared.base.errors import DatabaseUnavailable
 from tests.support.backlog import finished, operate, undo
 from tests.support.queues import wait_for_queue
 from tests.support.sqs import Moto

@@ -7,13 +7,13 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from queuescope.sampler.flows import refresh_flows
-from queuescope.sampler.retention import prune
-from queuescope.sampler.rollups import absorb_tallies, merge_old_rollups
-from queuescope.shared import run_figures
-from queuescope.shared.queue_snapshots import Flows
-from queuescope.shared.run_figures import read_run_figures
-from queuescope.shared.settings import Settings
+from queuescope.sampler.jobs.flows import refresh_flows
+from queuescope.sampler.jobs.retention import prune
+from queuescope.sampler.jobs.rollups import absorb_tallies, merge_old_rollups
+from queuescope.shared.base.settings import Settings
+from queuescope.shared.queues.snapshots import Flows
+from queuescope.shared.runs import figures as run_figures
+from queuescope.shared.runs.figures import read_run_figures
 from tests.support.events import received, store, whole_run
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from queuescope.shared.masking import CUT_MARK, displayable, mask_secrets, mask_url
+from queuescope.shared.base.masking import CUT_MARK, displayable, mask_secrets, mask_url
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from queuescope.shared.database import Database
-from queuescope.shared.errors import Conflict
-from queuescope.shared.migrate import MIGRATIONS, migrate
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import Conflict
+from queuescope.shared.base.migrate import MIGRATIONS, migrate
 
 
 async def test_services_that_start_together_migrate_once(empty_database_url):

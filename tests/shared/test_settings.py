@@ -1,8 +1,8 @@
 import pytest
 
-from queuescope.shared.errors import InvalidInput
-from queuescope.shared.routing import Binding, Routes, configured_queues, routed_queues
-from queuescope.shared.settings import load_settings
+from queuescope.shared.base.errors import InvalidInput
+from queuescope.shared.base.settings import load_settings
+from queuescope.shared.protocol.routing import Binding, Routes, configured_queues, routed_queues
 
 APP = """
 from celery import Celery

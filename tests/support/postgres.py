@@ -11,8 +11,8 @@ import asyncpg
 from structlog.testing import capture_logs
 
 from queuescope.cli.postgres_programs import hand_to_server, installed_servers
-from queuescope.shared.database import Database
-from queuescope.shared.migrate import migrate
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.migrate import migrate
 from tests.support.ports import free_port
 from tests.support.process import Process
 

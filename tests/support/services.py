@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from queuescope.shared.service import in_background
-from queuescope.shared.settings import ENV_PREFIX, Settings
+from queuescope.shared.base.service import in_background
+from queuescope.shared.base.settings import ENV_PREFIX, Settings
 from tests.support.ports import free_port
 from tests.support.process import Process, clean_environment
 from tests.support.waiting import wait_until

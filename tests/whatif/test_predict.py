@@ -6,11 +6,11 @@ import orjson
 import pydantic
 import pytest
 
-from queuescope.api.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
-from queuescope.api.whatif.predict import MAX_LISTED_TASKS, Wait, predict
-from queuescope.api.whatif.recording import MAX_RUNS, Recording
-from queuescope.api.whatif.scenarios import Scenario
-from queuescope.shared.errors import InvalidInput
+from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
+from queuescope.api.features.whatif.predict import MAX_LISTED_TASKS, Wait, predict
+from queuescope.api.features.whatif.recording import MAX_RUNS, Recording
+from queuescope.api.features.whatif.scenarios import Scenario
+from queuescope.shared.base.errors import InvalidInput
 
 
 def fleet(count=3, broker=REDIS, version="5.7.0"):

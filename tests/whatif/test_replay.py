@@ -3,8 +3,8 @@ import heapq
 import numpy as np
 import pytest
 
-from queuescope.api.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
-from queuescope.api.whatif.replay import replay
+from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
+from queuescope.api.features.whatif.replay import replay
 
 on_both_brokers = pytest.mark.parametrize("broker", [REDIS, RABBITMQ])
 seeds = pytest.mark.parametrize("seed", range(10))

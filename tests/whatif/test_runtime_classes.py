@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from queuescope.shared.runtime_classes import divide_by_runtime
+from queuescope.shared.runs.runtime_classes import divide_by_runtime
 
 
 @pytest.mark.parametrize(

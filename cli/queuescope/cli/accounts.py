@@ -12,16 +12,16 @@ from typing import TypeVar
 import click
 from pydantic import BaseModel
 
-from queuescope.api.access import accounts, tokens
-from queuescope.api.access.roles import Role
+from queuescope.api.features.access import accounts, tokens
+from queuescope.api.web.roles import Role
 from queuescope.cli.terminal import print_json, print_table
 from queuescope.cli.upkeep import with_database
-from queuescope.shared.database import Database
-from queuescope.shared.errors import NotFound
-from queuescope.shared.logs import configure_logs
-from queuescope.shared.masking import storable
-from queuescope.shared.migrate import migrate
-from queuescope.shared.settings import Settings
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import NotFound
+from queuescope.shared.base.logs import configure_logs
+from queuescope.shared.base.masking import storable
+from queuescope.shared.base.migrate import migrate
+from queuescope.shared.base.settings import Settings
 
 _T = TypeVar("_T")
 

@@ -7,8 +7,8 @@ from rich.filesize import decimal
 
 from queuescope.cli.client import Client, segment, with_client
 from queuescope.cli.terminal import duration, number, plain, print_json, print_table
-from queuescope.shared.errors import Conflict
-from queuescope.shared.masking import cut
+from queuescope.shared.base.errors import Conflict
+from queuescope.shared.base.masking import cut
 
 _SHOWN_ARGUMENT_CHARACTERS = 80
 

@@ -9,14 +9,14 @@ import click
 from queuescope.cli.options import with_settings
 from queuescope.cli.postgres_programs import OLDEST_MAJOR_VERSION, installed_servers
 from queuescope.cli.terminal import plain
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import QueuescopeError
+from queuescope.shared.base.logs import configure_logs
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.brokers.redis import RedisBroker
-from queuescope.shared.database import Database
-from queuescope.shared.errors import QueuescopeError
-from queuescope.shared.logs import configure_logs
-from queuescope.shared.settings import Settings
-from queuescope.shared.worker_polls import ask_configs, poll_workers
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.workers.polls import ask_configs, poll_workers
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 

@@ -4,8 +4,8 @@ import os
 import sys
 
 from queuescope.cli.services import run_named_service
-from queuescope.shared.errors import QueuescopeError, Unavailable
-from queuescope.shared.settings import Settings
+from queuescope.shared.base.errors import QueuescopeError, Unavailable
+from queuescope.shared.base.settings import Settings
 
 SETTINGS_VARIABLE = "QUEUESCOPE_CHILD_SETTINGS"
 REFUSED_EXIT_CODE = 78

@@ -12,8 +12,8 @@ from urllib.parse import quote, urlencode
 import click
 import orjson
 
-from queuescope.shared.errors import InvalidInput, NotSignedIn, QueuescopeError, Unavailable
-from queuescope.shared.masking import describe_error, mask_url
+from queuescope.shared.base.errors import InvalidInput, NotSignedIn, QueuescopeError, Unavailable
+from queuescope.shared.base.masking import describe_error, mask_url
 
 _TIMEOUT_SECONDS = 120
 

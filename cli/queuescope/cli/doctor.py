@@ -9,7 +9,7 @@ import click
 
 from queuescope.cli.client import Client, segment, with_client
 from queuescope.cli.terminal import number, plain, print_json, print_table
-from queuescope.shared.errors import InvalidInput, QueuescopeError
+from queuescope.shared.base.errors import InvalidInput, QueuescopeError
 
 _FOUND, _UNKNOWN = 1, 2
 _LISTED_TASKS = 3

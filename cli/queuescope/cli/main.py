@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import click
 
-from queuescope.shared.errors import QueuescopeError
+from queuescope.shared.base.errors import QueuescopeError
 
 # Imported on use, so that client commands start fast and a service loads only its own code.
 COMMANDS = {

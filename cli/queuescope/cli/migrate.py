@@ -5,10 +5,10 @@ import asyncio
 import click
 
 from queuescope.cli.upkeep import with_database
-from queuescope.shared.database import Database
-from queuescope.shared.logs import configure_logs
-from queuescope.shared.migrate import migrate
-from queuescope.shared.settings import Settings
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.logs import configure_logs
+from queuescope.shared.base.migrate import migrate
+from queuescope.shared.base.settings import Settings
 
 
 @click.command("migrate")

@@ -14,7 +14,7 @@ from rich.progress import Progress
 
 from queuescope.cli.client import Client, segment, with_client
 from queuescope.cli.terminal import plain, print_json
-from queuescope.shared.errors import Conflict, InvalidInput, NotFound, Unavailable
+from queuescope.shared.base.errors import Conflict, InvalidInput, NotFound, Unavailable
 
 Answer = dict[str, Any]
 

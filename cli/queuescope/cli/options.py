@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from queuescope.shared.settings import ENV_PREFIX, Settings, load_settings
+from queuescope.shared.base.settings import ENV_PREFIX, Settings, load_settings
 
 _ALIASES = {"broker_url": ("-b", "--broker"), "celery_app": ("-A", "--app")}
 

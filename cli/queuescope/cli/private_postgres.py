@@ -16,7 +16,7 @@ import click
 
 from queuescope.cli.postgres_programs import OLDEST_MAJOR_VERSION, hand_to_server, installed_servers
 from queuescope.cli.processes import POLL_SECONDS, Child, temporary_folder
-from queuescope.shared.errors import Conflict, DatabaseUnavailable, InvalidInput
+from queuescope.shared.base.errors import Conflict, DatabaseUnavailable, InvalidInput
 
 _SOCKET_FOLDER_PURPOSE = "postgres"
 _LEFTOVER_STOP_SECONDS = 120

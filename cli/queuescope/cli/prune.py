@@ -5,11 +5,11 @@ import asyncio
 import click
 
 from queuescope.cli.upkeep import with_database
-from queuescope.sampler.retention import Pruned, prune
-from queuescope.shared.database import Database
-from queuescope.shared.logs import configure_logs
-from queuescope.shared.migrate import migrate
-from queuescope.shared.settings import Settings
+from queuescope.sampler.jobs.retention import Pruned, prune
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.logs import configure_logs
+from queuescope.shared.base.migrate import migrate
+from queuescope.shared.base.settings import Settings
 
 
 @click.command("prune")

@@ -5,8 +5,8 @@ import pkgutil
 import click
 
 from queuescope.cli.options import with_settings
-from queuescope.shared.service import DEFAULT_PORTS, run_service
-from queuescope.shared.settings import Settings
+from queuescope.shared.base.service import DEFAULT_PORTS, run_service
+from queuescope.shared.base.settings import Settings
 
 
 def run_named_service(name: str, settings: Settings) -> None:

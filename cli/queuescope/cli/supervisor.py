@@ -14,9 +14,9 @@ import structlog
 
 from queuescope.cli.child import REFUSED_EXIT_CODE, SETTINGS_VARIABLE
 from queuescope.cli.processes import POLL_SECONDS, Child
-from queuescope.shared.errors import InvalidInput, Unavailable
-from queuescope.shared.service import DEFAULT_PORTS
-from queuescope.shared.settings import Settings
+from queuescope.shared.base.errors import InvalidInput, Unavailable
+from queuescope.shared.base.service import DEFAULT_PORTS
+from queuescope.shared.base.settings import Settings
 
 _WATCH_SECONDS = 0.5
 # Something that keeps crashing is started no more often than this.

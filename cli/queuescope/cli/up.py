@@ -8,17 +8,17 @@ import click
 from aiohttp import web
 from yarl import URL
 
-from queuescope.api.access.accounts import ensure_first_admin
+from queuescope.api.features.access.accounts import ensure_first_admin
 from queuescope.cli.options import with_settings
 from queuescope.cli.private_postgres import private_postgres
 from queuescope.cli.processes import exit_on_signals
 from queuescope.cli.supervisor import Restartable, keep_running, running_services
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.logs import configure_logs
+from queuescope.shared.base.migrate import migrate
+from queuescope.shared.base.service import DEFAULT_PORTS, listening
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
-from queuescope.shared.database import Database
-from queuescope.shared.logs import configure_logs
-from queuescope.shared.migrate import migrate
-from queuescope.shared.service import DEFAULT_PORTS, listening
-from queuescope.shared.settings import Settings
 
 
 @click.command()

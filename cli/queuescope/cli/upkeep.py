@@ -8,7 +8,7 @@ from typing import Any
 
 from queuescope.cli.options import with_settings
 from queuescope.cli.private_postgres import cluster_folder, private_postgres, running_server_url
-from queuescope.shared.settings import Settings
+from queuescope.shared.base.settings import Settings
 
 
 def with_database(command: Callable[..., None]) -> Callable[..., None]:

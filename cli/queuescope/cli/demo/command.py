@@ -14,8 +14,8 @@ import click
 from queuescope.cli.processes import POLL_SECONDS, Child, exit_on_signals, temporary_folder
 from queuescope.cli.supervisor import keep_running
 from queuescope.cli.up import running_everything
-from queuescope.shared.errors import BrokerUnavailable, InvalidInput
-from queuescope.shared.settings import ENV_PREFIX, load_settings
+from queuescope.shared.base.errors import BrokerUnavailable, InvalidInput
+from queuescope.shared.base.settings import ENV_PREFIX, load_settings
 
 _TOUR = """Trouble to find:
   reports  A worker hoards short webhooks behind a long report, while others idle.

@@ -6,11 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from queuescope.api.access.callers import identify_caller
-from queuescope.api.assets import serve_asset
-from queuescope.api.context import Call, Context
-from queuescope.api.endpoints import PATH_PARAMETER, Endpoint
-from queuescope.api.failures import MAX_BODY_BYTES, Failure, describe_failure
+from queuescope.api.features.access.callers import identify_caller
 from queuescope.api.pages import site
 from queuescope.api.pages.sign_in import render_failure
 from queuescope.api.routes import (
@@ -34,8 +30,12 @@ from queuescope.api.routes import (
     users,
     workers,
 )
-from queuescope.shared.errors import Unavailable
-from queuescope.shared.service import database_problem, probe_routes
+from queuescope.api.web.assets import serve_asset
+from queuescope.api.web.context import Call, Context
+from queuescope.api.web.endpoints import PATH_PARAMETER, Endpoint
+from queuescope.api.web.failures import MAX_BODY_BYTES, Failure, describe_failure
+from queuescope.shared.base.errors import Unavailable
+from queuescope.shared.base.service import database_problem, probe_routes
 
 ROUTE_MODULES = (
     queues,

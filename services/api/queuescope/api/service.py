@@ -4,15 +4,15 @@ import asyncio
 
 import structlog
 
-from queuescope.api.access.accounts import ensure_first_admin
 from queuescope.api.app import create_app
-from queuescope.api.context import Context
-from queuescope.api.operations.runner import running_operations
+from queuescope.api.features.access.accounts import ensure_first_admin
+from queuescope.api.features.operations.runner import running_operations
+from queuescope.api.web.context import Context
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import DatabaseUnavailable
+from queuescope.shared.base.service import DEFAULT_PORTS, Trouble, listening, repeat, wait_for_schema
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
-from queuescope.shared.database import Database
-from queuescope.shared.errors import DatabaseUnavailable
-from queuescope.shared.service import DEFAULT_PORTS, Trouble, listening, repeat, wait_for_schema
-from queuescope.shared.settings import Settings
 
 _log = structlog.get_logger()
 

@@ -11,10 +11,10 @@ from typing import Any
 import msgpack
 import zstandard
 
-from queuescope.shared.masking import ARGUMENT_LIMIT, displayable
-from queuescope.shared.messages import LATEST_EPOCH_SECONDS, UNREADABLE, epoch_seconds, label
-from queuescope.shared.routing import Routes
-from queuescope.shared.tallies import (
+from queuescope.shared.base.masking import ARGUMENT_LIMIT, displayable
+from queuescope.shared.protocol.messages import LATEST_EPOCH_SECONDS, UNREADABLE, epoch_seconds, label
+from queuescope.shared.protocol.routing import Routes
+from queuescope.shared.runs.tallies import (
     EVENT_NAMES,
     FAILED,
     RECEIVED,

@@ -13,7 +13,7 @@ import msgpack
 
 from queuescope.ingest.batch import STEPS, News, Step
 from queuescope.ingest.stamps import Stamp, stamp
-from queuescope.shared.tallies import (
+from queuescope.shared.runs.tallies import (
     EVENT_NAMES,
     FAILED,
     RECEIVED,

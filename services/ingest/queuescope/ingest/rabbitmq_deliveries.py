@@ -14,7 +14,7 @@ from aiormq.connection import TCPTransportFactory, TLSTransportFactory, Transpor
 from pamqp.header import ContentHeader
 from yarl import URL
 
-from queuescope.shared.messages import UNREADABLE
+from queuescope.shared.protocol.messages import UNREADABLE
 
 # (delivery tag, body, content type, compression)
 OnDelivery = Callable[[int, bytes, str | None, object], None]

@@ -20,9 +20,9 @@ from queuescope.ingest.source import (
     EventSource,
 )
 from queuescope.ingest.writer import Writer
-from queuescope.shared.brokers.rabbitmq_link import RabbitLink
-from queuescope.shared.messages import UNREADABLE, decode_body
-from queuescope.shared.service import DRAIN_SECONDS
+from queuescope.shared.base.service import DRAIN_SECONDS
+from queuescope.shared.brokers.rabbitmq.link import RabbitLink
+from queuescope.shared.protocol.messages import UNREADABLE, decode_body
 
 # The most that a quorum queue gives one consumer.
 _PREFETCH = 2_000

@@ -17,10 +17,10 @@ from queuescope.ingest.redis_stream import LEASE_SECONDS, Entry, EventStream
 from queuescope.ingest.redis_subscription import Segment, Subscription
 from queuescope.ingest.source import BATCH_SECONDS, RECONNECT_SECONDS, EventSource
 from queuescope.ingest.writer import Writer
-from queuescope.shared.brokers.redis import RedisBroker
-from queuescope.shared.errors import BrokerUnavailable
-from queuescope.shared.messages import UNREADABLE, decode_envelope_body, load_json
-from queuescope.shared.service import DRAIN_SECONDS, Trouble, in_background, repeat
+from queuescope.shared.base.errors import BrokerUnavailable
+from queuescope.shared.base.service import DRAIN_SECONDS, Trouble, in_background, repeat
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body, load_json
 
 # A standby keeps this much, to replay what the lease's holder took to its grave.
 _TAIL_SECONDS = 3 * LEASE_SECONDS

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from redis.exceptions import ResponseError
 
+from queuescope.shared.base.resources import load_script
 from queuescope.shared.brokers.base import CALL_SECONDS
-from queuescope.shared.brokers.redis_link import RedisLink
-from queuescope.shared.resources import load_script
+from queuescope.shared.brokers.redis.link import RedisLink
 
 LEASE_SECONDS = 2.0
 _GROUP = "writers"

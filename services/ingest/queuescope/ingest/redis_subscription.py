@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from queuescope.ingest.source import BATCH_BYTES, BATCH_SECONDS, SILENCE_SECONDS
-from queuescope.shared.brokers.redis import RedisBroker
-from queuescope.shared.brokers.redis_layout import escape_glob
-from queuescope.shared.service import in_background
+from queuescope.shared.base.service import in_background
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.brokers.redis.layout import escape_glob
 
 
 @dataclass(slots=True)

@@ -9,15 +9,15 @@ from contextlib import AsyncExitStack, suppress
 from queuescope.ingest.batch import Folder
 from queuescope.ingest.source import EventSource
 from queuescope.ingest.writer import Writer
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import DatabaseUnavailable, InvalidInput
+from queuescope.shared.base.resources import load_queries
+from queuescope.shared.base.service import Trouble, in_background, repeat, serving_probes, wait_for_schema
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.address import parse_broker_url
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.database import Database
-from queuescope.shared.errors import DatabaseUnavailable, InvalidInput
-from queuescope.shared.resources import load_queries
-from queuescope.shared.service import Trouble, in_background, repeat, serving_probes, wait_for_schema
-from queuescope.shared.settings import Settings
-from queuescope.shared.topology import Topology
+from queuescope.shared.workers.topology import Topology
 
 _MEGABYTE = 1024 * 1024
 _queries = load_queries(__file__, "progress")
@@ -75,7 +75,7 @@ class Replica:
         # Each transport's driver costs tens of megabytes, so only the one in use is imported.
         if broker.transport == "amqp":
             from queuescope.ingest.rabbitmq_source import RabbitSource
-            from queuescope.shared.brokers.rabbitmq_link import RabbitLink
+            from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 
             return RabbitSource(
                 self._folder,
@@ -88,8 +88,8 @@ class Replica:
             )
         from queuescope.ingest.redis_source import RedisSource
         from queuescope.ingest.redis_stream import EventStream
-        from queuescope.shared.brokers.redis import RedisBroker
-        from queuescope.shared.brokers.redis_link import RedisLink
+        from queuescope.shared.brokers.redis.broker import RedisBroker
+        from queuescope.shared.brokers.redis.link import RedisLink
 
         assert isinstance(broker, RedisBroker)
         bus = broker.link

@@ -6,7 +6,7 @@ from collections import deque
 
 from queuescope.ingest.batch import Folder
 from queuescope.ingest.writer import Writer
-from queuescope.shared.service import Trouble
+from queuescope.shared.base.service import Trouble
 
 BATCH_SECONDS = 0.25
 BATCH_BYTES = 4 * 1024 * 1024

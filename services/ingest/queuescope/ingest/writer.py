@@ -11,10 +11,10 @@ import structlog
 from queuescope.ingest.batch import Batch, News
 from queuescope.ingest.merge import COLUMNS, Merged, Stored, merge
 from queuescope.ingest.stamps import use_stamps
-from queuescope.shared.database import Connection, Database
-from queuescope.shared.masking import describe_error
-from queuescope.shared.resources import load_queries
-from queuescope.shared.service import Trouble
+from queuescope.shared.base.database import Connection, Database
+from queuescope.shared.base.masking import describe_error
+from queuescope.shared.base.resources import load_queries
+from queuescope.shared.base.service import Trouble
 
 _runs = load_queries(__file__, "runs")
 _progress = load_queries(__file__, "progress")

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from queuescope.sampler.observation import Observation
-from queuescope.shared.queue_snapshots import Held
+from queuescope.shared.queues.snapshots import Held
 
 _PARTS = ("reserved", "running", "delayed")
 # How long a vanished machine's connection can linger on the broker.

@@ -9,10 +9,10 @@ from typing import Any
 
 import structlog
 
-from queuescope.shared.database import Database
-from queuescope.shared.errors import DatabaseUnavailable
-from queuescope.shared.resources import load_queries
-from queuescope.shared.service import Trouble, in_background
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import DatabaseUnavailable
+from queuescope.shared.base.resources import load_queries
+from queuescope.shared.base.service import Trouble, in_background
 
 LEASE_SECONDS = 5
 _RENEW_SECONDS = 1

@@ -14,12 +14,12 @@ from aio_pika import ExchangeType, Message
 from aio_pika.abc import AbstractChannel, AbstractIncomingMessage
 from aiormq.exceptions import ChannelAccessRefused
 
-from queuescope.sampler.cancels import has_cancels, pending_cancels
-from queuescope.shared.brokers.rabbitmq import RabbitBroker
-from queuescope.shared.database import Database
-from queuescope.shared.errors import DatabaseUnavailable
-from queuescope.shared.masking import describe_error
-from queuescope.shared.messages import UNREADABLE, load_json
+from queuescope.sampler.jobs.cancels import has_cancels, pending_cancels
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import DatabaseUnavailable
+from queuescope.shared.base.masking import describe_error
+from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
+from queuescope.shared.protocol.messages import UNREADABLE, load_json
 
 _CHECK_SECONDS = 5
 _REFUSED_SECONDS = 600

@@ -5,10 +5,10 @@ from datetime import datetime
 from functools import cached_property
 
 from queuescope.shared.brokers.base import Depth
-from queuescope.shared.brokers.redis_unacked import Unacked
-from queuescope.shared.routing import Routes
-from queuescope.shared.worker_polls import Poll
-from queuescope.shared.workers import Worker
+from queuescope.shared.brokers.redis.unacked import Unacked
+from queuescope.shared.protocol.routing import Routes
+from queuescope.shared.workers.polls import Poll
+from queuescope.shared.workers.reports import Worker
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import asyncio
 from datetime import datetime
 from itertools import islice
 
+from queuescope.shared.base.clock import now
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.resources import load_queries
 from queuescope.shared.brokers.base import Broker, Depth
-from queuescope.shared.brokers.redis import RedisBroker
-from queuescope.shared.database import Database
-from queuescope.shared.queue_snapshots import Oldest
-from queuescope.shared.resources import load_queries
-from queuescope.shared.snapshots import now
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.queues.snapshots import Oldest
 
 _PARALLEL_READS = 4
 # Past this depth, reading every waiting run would hold up each poll.

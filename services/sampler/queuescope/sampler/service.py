@@ -6,24 +6,24 @@ from typing import Any
 
 from queuescope.sampler.alerts.evaluation import Evaluation
 from queuescope.sampler.alerts.outbox import delivering
-from queuescope.sampler.cancels import CancelResender
 from queuescope.sampler.doctor.job import Doctor
-from queuescope.sampler.flows import refresh_flows
+from queuescope.sampler.jobs.cancels import CancelResender
+from queuescope.sampler.jobs.flows import refresh_flows
+from queuescope.sampler.jobs.lost_runs import LostRunFinder
+from queuescope.sampler.jobs.pauses import PauseKeeper
+from queuescope.sampler.jobs.retention import prune
+from queuescope.sampler.jobs.rollups import merge_old_rollups
+from queuescope.sampler.jobs.samples import Sampling
+from queuescope.sampler.jobs.watcher import Watcher
 from queuescope.sampler.leadership import lead
-from queuescope.sampler.lost_runs import LostRunFinder
 from queuescope.sampler.mingling import answer_starting_workers
-from queuescope.sampler.pauses import PauseKeeper
-from queuescope.sampler.retention import prune
-from queuescope.sampler.rollups import merge_old_rollups
-from queuescope.sampler.samples import Sampling
-from queuescope.sampler.watcher import Watcher
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.service import Trouble, database_problem, repeat, serving_probes, wait_for_schema
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.brokers.rabbitmq import RabbitBroker
-from queuescope.shared.database import Database
-from queuescope.shared.queues import QueueReader
-from queuescope.shared.service import Trouble, database_problem, repeat, serving_probes, wait_for_schema
-from queuescope.shared.settings import Settings
+from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
+from queuescope.shared.queues.listing import QueueReader
 
 
 async def serve(settings: Settings) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from queuescope.shared.percentiles import BUCKET_BITS, buckets_of, pack
-from queuescope.shared.routing import without_worker
-from queuescope.shared.run_figures import COUNTS, DURATIONS
-from queuescope.shared.tallies import BUCKET_SECONDS, EVENT_NAMES, FAILED, Tally
+from queuescope.shared.protocol.routing import without_worker
+from queuescope.shared.runs.figures import COUNTS, DURATIONS
+from queuescope.shared.runs.percentiles import BUCKET_BITS, buckets_of, pack
+from queuescope.shared.runs.tallies import BUCKET_SECONDS, EVENT_NAMES, FAILED, Tally
 
 MINUTE_SECONDS = 60
 _MINUTE_BITS = 32

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from queuescope.shared.alerts.sending import Outcome
-from queuescope.shared.database import Connection, Database
-from queuescope.shared.resources import load_queries
+from queuescope.shared.base.database import Connection, Database
+from queuescope.shared.base.resources import load_queries
 
 _queries = load_queries(__file__, "incidents")
 

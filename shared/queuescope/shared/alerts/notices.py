@@ -14,7 +14,7 @@ import orjson
 from pydantic import BaseModel
 
 from queuescope.shared.alerts.targets import EmailTarget
-from queuescope.shared.masking import cut
+from queuescope.shared.base.masking import cut
 
 
 class Notice(BaseModel):

@@ -1,21 +1,21 @@
 """Redis, RabbitMQ and the other kombu transports, behind one interface."""
 
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import parse_broker_url
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.settings import Settings
 
 
 def open_broker(settings: Settings) -> Broker:
     """Checks the URL and connects on first use. Only the transport in use is imported."""
     address = parse_broker_url(settings.require_broker_url(), settings.broker_use_ssl)
     if address.transport in ("redis", "sentinel"):
-        from queuescope.shared.brokers.redis import RedisBroker
+        from queuescope.shared.brokers.redis.broker import RedisBroker
 
         return RedisBroker(address, settings)
     if address.transport == "amqp":
-        from queuescope.shared.brokers.rabbitmq import RabbitBroker
+        from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
 
         return RabbitBroker(address, settings)
-    from queuescope.shared.brokers.generic import GenericBroker
+    from queuescope.shared.brokers.generic.broker import GenericBroker
 
     return GenericBroker(address, settings)

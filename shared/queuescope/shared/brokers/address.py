@@ -8,8 +8,8 @@ from typing import Any
 import kombu
 from kombu.transport import TRANSPORT_ALIASES
 
-from queuescope.shared.errors import InvalidInput
-from queuescope.shared.masking import MASK, describe_error, mask_url
+from queuescope.shared.base.errors import InvalidInput
+from queuescope.shared.base.masking import MASK, describe_error, mask_url
 
 _FAMILIES = {"rediss": "redis", "amqps": "amqp", "pyamqp": "amqp", "librabbitmq": "amqp"}
 

@@ -8,12 +8,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from queuescope.shared.base.errors import BrokerUnavailable
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.health import BrokerHealth
-from queuescope.shared.errors import BrokerUnavailable
-from queuescope.shared.messages import label
-from queuescope.shared.routing import Binding
-from queuescope.shared.settings import Settings
+from queuescope.shared.protocol.messages import label
+from queuescope.shared.protocol.routing import Binding
 
 CONNECT_SECONDS = 2.0
 CALL_SECONDS = 2.8

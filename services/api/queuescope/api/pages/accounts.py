@@ -2,15 +2,15 @@
 
 from aiohttp import web
 
-from queuescope.api.access.accounts import NewUser, UserChange
-from queuescope.api.access.roles import Role
-from queuescope.api.access.sessions import PasswordChange
-from queuescope.api.access.tokens import NewToken
-from queuescope.api.context import Call
-from queuescope.api.inputs import Input
+from queuescope.api.features.access.accounts import NewUser, UserChange
+from queuescope.api.features.access.sessions import PasswordChange
+from queuescope.api.features.access.tokens import NewToken
 from queuescope.api.pages.frame import Confirmable, Pages, ask, done, link, render, report
 from queuescope.api.routes import auth, tokens, users
-from queuescope.shared.errors import NotFound
+from queuescope.api.web.context import Call
+from queuescope.api.web.inputs import Input
+from queuescope.api.web.roles import Role
+from queuescope.shared.base.errors import NotFound
 
 routes = Pages()
 

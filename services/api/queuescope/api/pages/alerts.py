@@ -5,14 +5,14 @@ from typing import Any
 from aiohttp import web
 from pydantic import ConfigDict
 
-from queuescope.api.access.roles import Role
-from queuescope.api.alerts.channels import ChannelChange, NewChannel
-from queuescope.api.alerts.incidents import IncidentQuery
-from queuescope.api.alerts.rules import NewRule, RuleChange
-from queuescope.api.context import Call
-from queuescope.api.inputs import Input
+from queuescope.api.features.alerts.channels import ChannelChange, NewChannel
+from queuescope.api.features.alerts.incidents import IncidentQuery
+from queuescope.api.features.alerts.rules import NewRule, RuleChange
 from queuescope.api.pages.frame import Confirmable, Pages, ask, done, link, render
 from queuescope.api.routes import alerts
+from queuescope.api.web.context import Call
+from queuescope.api.web.inputs import Input
+from queuescope.api.web.roles import Role
 from queuescope.shared.alerts.kinds import EVERY_QUEUE, RuleKind
 from queuescope.shared.alerts.targets import SECRET_FIELDS, ChannelKind
 

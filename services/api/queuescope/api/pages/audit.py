@@ -2,9 +2,9 @@
 
 from aiohttp import web
 
-from queuescope.api.context import Call
 from queuescope.api.pages.frame import Pages, render
 from queuescope.api.routes.audit import AuditQuery, list_audit
+from queuescope.api.web.context import Call
 
 routes = Pages()
 

@@ -2,10 +2,10 @@
 
 from aiohttp import web
 
-from queuescope.api.context import Call
-from queuescope.api.inputs import Input
 from queuescope.api.pages.frame import Pages, render
 from queuescope.api.routes.doctor import WhatIfBody, predict_waits, read_diagnosis
+from queuescope.api.web.context import Call
+from queuescope.api.web.inputs import Input
 
 routes = Pages()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from queuescope.shared.snapshots import now
+from queuescope.shared.base.clock import now
 
 _UNKNOWN = Markup('<span class="no-figure">unknown</span>')
 _UNKNOWN_BECAUSE = Markup('<span class="no-figure" title="{}">unknown</span>')

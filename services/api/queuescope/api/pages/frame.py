@@ -11,12 +11,12 @@ from urllib.parse import quote, urlencode
 import jinja2
 from aiohttp import web
 
-from queuescope.api.access.roles import Role
-from queuescope.api.assets import asset_link
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.inputs import Input
 from queuescope.api.pages.formats import FILTERS
+from queuescope.api.web.assets import asset_link
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.inputs import Input
+from queuescope.api.web.roles import Role
 
 # Just under the refresh interval: a lone viewer always gets a new reading, and fifty cost a quarter more.
 MAX_AGE_SECONDS = 4
@@ -67,9 +67,7 @@ def render(call: Call, template: str, /, **values: Any) -> web.Response:
 
 def report(call: Call, template: str, /, **values: Any) -> web.Response:
     """Answers an action that has run, after which no page should show what was read before it."""
-    call.context.page_readings.forget()
-    call.context.queues.forget()
-    call.context.held.forget()
+    call.context.forget_readings()
     return render(call, template, **values)
 
 

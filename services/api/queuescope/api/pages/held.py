@@ -4,10 +4,10 @@ from collections import Counter
 
 from aiohttp import web
 
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.routes import held
+from queuescope.api.web.context import Call
+from queuescope.api.web.roles import Role
 
 routes = Pages()
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 from aiohttp import web
 
-from queuescope.api.context import Call
 from queuescope.api.pages.frame import Pages, render
 from queuescope.api.routes.insights import InsightsQuery, TaskInsight, read_insights
+from queuescope.api.web.context import Call
 
 routes = Pages()
 

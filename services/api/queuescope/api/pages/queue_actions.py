@@ -2,18 +2,18 @@
 
 from aiohttp import web
 
-from queuescope.api.access.roles import Role
-from queuescope.api.browsing.models import MessageFilter
-from queuescope.api.context import Call
-from queuescope.api.inputs import Input, PageQuery
-from queuescope.api.operations.models import Action, BulkAction, OperationQuery, Preview, Removal
+from queuescope.api.features.browsing.models import MessageFilter
+from queuescope.api.features.operations.models import Action, BulkAction, OperationQuery, Preview, Removal
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.pages.queues import find_queue
 from queuescope.api.routes import messages, operations, pauses
 from queuescope.api.routes.queues import list_queues
-from queuescope.shared.brokers.rabbitmq import RabbitBroker
-from queuescope.shared.brokers.redis import RedisBroker
-from queuescope.shared.errors import InvalidInput
+from queuescope.api.web.context import Call
+from queuescope.api.web.inputs import Input, PageQuery
+from queuescope.api.web.roles import Role
+from queuescope.shared.base.errors import InvalidInput
+from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
+from queuescope.shared.brokers.redis.broker import RedisBroker
 
 routes = Pages()
 

@@ -8,10 +8,8 @@ from typing import Annotated, Literal
 from aiohttp import web
 from pydantic import Field
 
-from queuescope.api.browsing.models import MessagePage, MessageQuery
-from queuescope.api.context import Call
-from queuescope.api.inputs import Input
-from queuescope.api.operations.models import Operation, OperationQuery
+from queuescope.api.features.browsing.models import MessagePage, MessageQuery
+from queuescope.api.features.operations.models import Operation, OperationQuery
 from queuescope.api.pages.charts import Chart, depth_chart
 from queuescope.api.pages.frame import Pages, render
 from queuescope.api.pages.readings import Reading, Value
@@ -20,12 +18,14 @@ from queuescope.api.routes.doctor import read_diagnosis
 from queuescope.api.routes.messages import list_messages, read_census
 from queuescope.api.routes.operations import list_operations
 from queuescope.api.routes.queues import list_queues, read_depth_history
-from queuescope.api.windows import Window
-from queuescope.shared.brokers.rabbitmq import RabbitBroker
-from queuescope.shared.brokers.redis import RedisBroker
-from queuescope.shared.errors import NotFound
-from queuescope.shared.queues import QueueState
-from queuescope.shared.snapshots import now
+from queuescope.api.web.context import Call
+from queuescope.api.web.inputs import Input
+from queuescope.api.web.windows import Window
+from queuescope.shared.base.clock import now
+from queuescope.shared.base.errors import NotFound
+from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.queues.listing import QueueState
 
 routes = Pages()
 

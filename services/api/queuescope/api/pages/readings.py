@@ -8,10 +8,10 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from queuescope.api.pages.sparklines import Sparklines
-from queuescope.shared.database import Database
-from queuescope.shared.errors import QueuescopeError
-from queuescope.shared.settings import Settings
-from queuescope.shared.snapshots import now
+from queuescope.shared.base.clock import now
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import QueuescopeError
+from queuescope.shared.base.settings import Settings
 
 _MOST_READINGS = 200
 _PATIENCE_SECONDS = 0.7

@@ -4,14 +4,14 @@ import re
 
 from aiohttp import web
 
-from queuescope.api.access import sessions
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call
-from queuescope.api.failures import Failure, describe_failure
-from queuescope.api.inputs import Input
+from queuescope.api.features.access import sessions
 from queuescope.api.pages.frame import Pages, link, redirect, render
 from queuescope.api.routes import auth
-from queuescope.shared.errors import InvalidInput, NotSignedIn, Throttled
+from queuescope.api.web.context import Call
+from queuescope.api.web.failures import Failure, describe_failure
+from queuescope.api.web.inputs import Input
+from queuescope.api.web.roles import Role
+from queuescope.shared.base.errors import InvalidInput, NotSignedIn, Throttled
 
 routes = Pages()
 

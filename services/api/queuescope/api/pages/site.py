@@ -1,6 +1,5 @@
 """Every route of the dashboard."""
 
-from queuescope.api.endpoints import Routes
 from queuescope.api.pages import (
     accounts,
     alerts,
@@ -14,6 +13,7 @@ from queuescope.api.pages import (
     tasks,
     workers,
 )
+from queuescope.api.web.endpoints import Routes
 
 routes = Routes()
 for _module in (

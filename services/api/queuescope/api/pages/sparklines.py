@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from queuescope.api.pages.charts import SPARKLINE_SIZE, Point, Trace, trace
-from queuescope.shared.database import Database
-from queuescope.shared.resources import load_queries
-from queuescope.shared.snapshots import now
+from queuescope.shared.base.clock import now
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.resources import load_queries
 
 _MOST_BUCKETS = 64
 # Scaled to its own peak, one passing message would look like an incident.

@@ -6,17 +6,17 @@ from datetime import datetime
 
 from aiohttp import web
 
-from queuescope.api.access.roles import Role
-from queuescope.api.cancelling.models import BulkCancel
-from queuescope.api.context import Call
-from queuescope.api.inputs import Input
+from queuescope.api.features.cancelling.models import BulkCancel
+from queuescope.api.features.runs.finding import UNFINISHED, Run, RunFilter, RunQuery, Status, find_runs_by_id
 from queuescope.api.pages.formats import duration
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.pages.readings import Reading
 from queuescope.api.routes.cancels import cancel_tasks
 from queuescope.api.routes.tasks import list_tasks, read_task
-from queuescope.api.runs import UNFINISHED, Run, RunFilter, RunQuery, Status, find_runs_by_id
-from queuescope.shared.ingest_status import read_ingest_status
+from queuescope.api.web.context import Call
+from queuescope.api.web.inputs import Input
+from queuescope.api.web.roles import Role
+from queuescope.shared.runs.ingest_status import read_ingest_status
 
 routes = Pages()
 

@@ -2,15 +2,15 @@
 
 from aiohttp import web
 
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call
-from queuescope.api.inputs import Input
 from queuescope.api.pages.formats import counted
 from queuescope.api.pages.frame import Confirmable, Pages, done, render
 from queuescope.api.routes import pools
 from queuescope.api.routes.doctor import read_diagnosis
 from queuescope.api.routes.workers import list_workers
-from queuescope.shared.errors import NotFound
+from queuescope.api.web.context import Call
+from queuescope.api.web.inputs import Input
+from queuescope.api.web.roles import Role
+from queuescope.shared.base.errors import NotFound
 
 routes = Pages()
 

@@ -1,13 +1,13 @@
 """Alert rules, the channels that they notify, and their incidents."""
 
-from queuescope.api.access.roles import Role
-from queuescope.api.alerts import channels, incidents, rules
-from queuescope.api.alerts.channels import Channel, ChannelChange, NewChannel
-from queuescope.api.alerts.incidents import IncidentPage, IncidentQuery
-from queuescope.api.alerts.rules import Kind, NewRule, Rule, RuleChange
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.outputs import Output
+from queuescope.api.features.alerts import channels, incidents, rules
+from queuescope.api.features.alerts.channels import Channel, ChannelChange, NewChannel
+from queuescope.api.features.alerts.incidents import IncidentPage, IncidentQuery
+from queuescope.api.features.alerts.rules import Kind, NewRule, Rule, RuleChange
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.outputs import Output
+from queuescope.api.web.roles import Role
 from queuescope.shared.alerts.sending import Outcome
 
 routes = Routes()

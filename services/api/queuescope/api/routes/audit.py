@@ -1,12 +1,12 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from queuescope.api.access.roles import Role
-from queuescope.api.audit import AUDIT_QUERIES
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.inputs import AnySpelling, EndMoment, Moment, PageQuery
-from queuescope.api.outputs import Output
+from queuescope.api.features.audit.log import AUDIT_QUERIES
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.inputs import AnySpelling, EndMoment, Moment, PageQuery
+from queuescope.api.web.outputs import Output
+from queuescope.api.web.roles import Role
 
 routes = Routes()
 

@@ -1,10 +1,10 @@
 from aiohttp import web
 
-from queuescope.api.access import sessions
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.outputs import Output
+from queuescope.api.features.access import sessions
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.outputs import Output
+from queuescope.api.web.roles import Role
 
 routes = Routes()
 

@@ -4,13 +4,13 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.windows import Window
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.roles import Role
+from queuescope.api.web.windows import Window
+from queuescope.shared.base.resources import load_queries
 from queuescope.shared.brokers.health import BrokerHealth
-from queuescope.shared.ingest_status import IngestStatus, read_ingest_status
-from queuescope.shared.resources import load_queries
+from queuescope.shared.runs.ingest_status import IngestStatus, read_ingest_status
 
 routes = Routes()
 _queries = load_queries(__file__, "history")

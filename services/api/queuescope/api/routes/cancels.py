@@ -1,10 +1,10 @@
 """Cancelling runs."""
 
-from queuescope.api.access.roles import Role
-from queuescope.api.cancelling import runs
-from queuescope.api.cancelling.models import BulkCancel, Cancel, Cancelled
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
+from queuescope.api.features.cancelling import runs
+from queuescope.api.features.cancelling.models import BulkCancel, Cancel, Cancelled
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.roles import Role
 
 routes = Routes()
 

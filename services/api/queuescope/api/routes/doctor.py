@@ -7,23 +7,30 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call, Context
-from queuescope.api.endpoints import Routes
-from queuescope.api.inputs import Input
-from queuescope.api.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
-from queuescope.api.whatif.predict import MAX_CUSTOM_SCENARIOS, MIN_RUNS, Match, Prediction, is_close, predict
-from queuescope.api.whatif.process import predict_apart, recording_of
-from queuescope.api.whatif.scenarios import Scenario
-from queuescope.shared.brokers.rabbitmq import RabbitBroker
-from queuescope.shared.brokers.redis import RedisBroker
-from queuescope.shared.errors import Throttled
-from queuescope.shared.findings import Finding, Findings
-from queuescope.shared.prefetch import read_prefetch
-from queuescope.shared.queue_snapshots import fresh_seconds
-from queuescope.shared.run_timings import read_timings
-from queuescope.shared.snapshots import now
-from queuescope.shared.workers import load_workers
+from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
+from queuescope.api.features.whatif.predict import (
+    MAX_CUSTOM_SCENARIOS,
+    MIN_RUNS,
+    Match,
+    Prediction,
+    is_close,
+    predict,
+)
+from queuescope.api.features.whatif.process import predict_apart, recording_of
+from queuescope.api.features.whatif.scenarios import Scenario
+from queuescope.api.web.context import Call, Context
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.inputs import Input
+from queuescope.api.web.roles import Role
+from queuescope.shared.base.clock import now
+from queuescope.shared.base.errors import Throttled
+from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.doctor.findings import Finding, Findings
+from queuescope.shared.queues.snapshots import fresh_seconds
+from queuescope.shared.runs.timings import read_timings
+from queuescope.shared.workers.prefetch import read_prefetch
+from queuescope.shared.workers.reports import load_workers
 
 routes = Routes()
 MOST_RUNS = 100_000

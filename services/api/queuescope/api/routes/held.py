@@ -6,19 +6,19 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field, StringConstraints
 
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.held.reading import HeldMessage, HeldReading
-from queuescope.api.held.restore import Restoration, restore_messages
-from queuescope.api.held.runs import HeldRun, find_held_runs
-from queuescope.api.inputs import AnySpelling, Input, PageQuery
-from queuescope.shared.brokers.redis import RedisBroker
-from queuescope.shared.errors import Conflict
-from queuescope.shared.held_state import HeldState, eta_beyond_visibility_timeout, redelivery_at
-from queuescope.shared.messages import LATEST_EPOCH_SECONDS, moment
-from queuescope.shared.queues import NO_POLL
-from queuescope.shared.snapshots import now
+from queuescope.api.features.held.reading import HeldMessage, HeldReading
+from queuescope.api.features.held.restore import Restoration, restore_messages
+from queuescope.api.features.held.runs import HeldRun, find_held_runs
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.inputs import AnySpelling, Input, PageQuery
+from queuescope.api.web.roles import Role
+from queuescope.shared.base.clock import now
+from queuescope.shared.base.errors import Conflict
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.held.state import HeldState, eta_beyond_visibility_timeout, redelivery_at
+from queuescope.shared.protocol.messages import LATEST_EPOCH_SECONDS, moment
+from queuescope.shared.queues.listing import NO_POLL
 
 routes = Routes()
 _REDIS_ONLY = (

@@ -4,13 +4,13 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.windows import Window
-from queuescope.shared.ingest_status import Gap, read_ingest_status
-from queuescope.shared.percentiles import Percentiles
-from queuescope.shared.run_figures import read_run_figures, window_start
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.roles import Role
+from queuescope.api.web.windows import Window
+from queuescope.shared.runs.figures import read_run_figures, window_start
+from queuescope.shared.runs.ingest_status import Gap, read_ingest_status
+from queuescope.shared.runs.percentiles import Percentiles
 
 routes = Routes()
 

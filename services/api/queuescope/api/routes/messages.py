@@ -1,12 +1,12 @@
 """The messages that wait in a queue: looking at them, and acting on them."""
 
-from queuescope.api.access.roles import Role
-from queuescope.api.browsing import looking
-from queuescope.api.browsing.models import Census, MessagePage, MessageQuery
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.operations import requests
-from queuescope.api.operations.models import Action, BulkAction, Move, Operation, Removal
+from queuescope.api.features.browsing import looking
+from queuescope.api.features.browsing.models import Census, MessagePage, MessageQuery
+from queuescope.api.features.operations import requests
+from queuescope.api.features.operations.models import Action, BulkAction, Move, Operation, Removal
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.roles import Role
 
 routes = Routes()
 

@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.metrics.exposition import CONTENT_TYPE
+from queuescope.api.features.metrics.exposition import CONTENT_TYPE
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.roles import Role
 
 routes = Routes()
 

@@ -1,11 +1,17 @@
 """Operations on queues, with their progress and undo."""
 
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.inputs import PageQuery
-from queuescope.api.operations import reports, requests
-from queuescope.api.operations.models import Operation, OperationPage, OperationQuery, Preview, TaskIdPage
+from queuescope.api.features.operations import reports, requests
+from queuescope.api.features.operations.models import (
+    Operation,
+    OperationPage,
+    OperationQuery,
+    Preview,
+    TaskIdPage,
+)
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.inputs import PageQuery
+from queuescope.api.web.roles import Role
 
 routes = Routes()
 

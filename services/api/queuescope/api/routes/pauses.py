@@ -5,18 +5,18 @@ from contextlib import suppress
 
 from pydantic import BaseModel, Field
 
-from queuescope.api.access.roles import Role
-from queuescope.api.audit import record_audit
-from queuescope.api.context import Call, Context
-from queuescope.api.endpoints import Routes
+from queuescope.api.features.audit.log import record_audit
+from queuescope.api.web.context import Call, Context
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.roles import Role
+from queuescope.shared.base.errors import BrokerUnavailable, Conflict, NotFound
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.brokers.redis import RedisBroker
-from queuescope.shared.errors import BrokerUnavailable, Conflict, NotFound
-from queuescope.shared.pauses import Pauses, Reports, consumers_of
-from queuescope.shared.routing import Routes as QueueRoutes
-from queuescope.shared.topology import adopt_topology
-from queuescope.shared.worker_polls import Poll, bindings_of, poll_workers
-from queuescope.shared.workers import ConsumedQueue, HeldTask, load_workers
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.protocol.routing import Routes as QueueRoutes
+from queuescope.shared.queues.pauses import Pauses, Reports, consumers_of
+from queuescope.shared.workers.polls import Poll, bindings_of, poll_workers
+from queuescope.shared.workers.reports import ConsumedQueue, HeldTask, load_workers
+from queuescope.shared.workers.topology import adopt_topology
 
 routes = Routes()
 
@@ -58,7 +58,7 @@ async def pause_queue(call: Call, name: str) -> PauseResult:
         before = {
             each.worker: each.declaration for each in await record.stopped() if each.worker in poll.reports
         }
-    context.queues.forget()
+    context.forget_readings()
     told = before | consumers
     stopped: set[str] = set()
     # The pause is stored, so the sampler finishes what an outage interrupts.
@@ -80,7 +80,7 @@ async def resume_queue(call: Call, name: str) -> PauseResult:
             await record_audit(record.connection, call.username, "resume", name, {"workers": list(told)})
     if not changed:
         await _require_known(context, name)
-    context.queues.forget()
+    context.forget_readings()
     started: set[str] = set()
     with suppress(BrokerUnavailable):
         started, replaced = await pauses.restart(name, told)

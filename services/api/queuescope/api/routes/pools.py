@@ -7,17 +7,17 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from queuescope.api.access.roles import Role
-from queuescope.api.audit import record_audit
-from queuescope.api.context import Call, Context
-from queuescope.api.endpoints import Routes
-from queuescope.api.inputs import Input
+from queuescope.api.features.audit.log import record_audit
+from queuescope.api.web.context import Call, Context
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.inputs import Input
+from queuescope.api.web.roles import Role
+from queuescope.shared.base.errors import BrokerUnavailable, Conflict, NotFound
+from queuescope.shared.base.masking import displayable
 from queuescope.shared.brokers.base import Broker, Command
-from queuescope.shared.errors import BrokerUnavailable, Conflict, NotFound
-from queuescope.shared.masking import displayable
-from queuescope.shared.topology import adopt_topology
-from queuescope.shared.worker_polls import poll_workers
-from queuescope.shared.workers import WorkerReport, load_workers
+from queuescope.shared.workers.polls import poll_workers
+from queuescope.shared.workers.reports import WorkerReport, load_workers
+from queuescope.shared.workers.topology import adopt_topology
 
 routes = Routes()
 # A prefork pool starts its new processes on a 5 s timer.

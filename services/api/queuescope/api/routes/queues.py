@@ -4,14 +4,14 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.windows import Window
-from queuescope.shared.errors import Unavailable
-from queuescope.shared.queues import QueueList
-from queuescope.shared.resources import load_queries
-from queuescope.shared.topology import adopt_topology
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.roles import Role
+from queuescope.api.web.windows import Window
+from queuescope.shared.base.errors import Unavailable
+from queuescope.shared.base.resources import load_queries
+from queuescope.shared.queues.listing import QueueList
+from queuescope.shared.workers.topology import adopt_topology
 
 routes = Routes()
 _queries = load_queries(__file__, "history")

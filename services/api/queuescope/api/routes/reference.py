@@ -5,11 +5,11 @@ from typing import Any
 
 from aiohttp import web
 
-from queuescope.api.access.roles import Role
-from queuescope.api.assets import asset_link
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Endpoint, Routes
-from queuescope.api.openapi import build_document
+from queuescope.api.web.assets import asset_link
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Endpoint, Routes
+from queuescope.api.web.openapi import build_document
+from queuescope.api.web.roles import Role
 
 ENDPOINTS: web.AppKey[Sequence[Endpoint]] = web.AppKey("endpoints")
 

@@ -1,11 +1,11 @@
 """Runs: one for each task id."""
 
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.runs import Run, RunPage, RunQuery, find_runs, find_runs_by_id
-from queuescope.shared.errors import NotFound
-from queuescope.shared.messages import label
+from queuescope.api.features.runs.finding import Run, RunPage, RunQuery, find_runs, find_runs_by_id
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.roles import Role
+from queuescope.shared.base.errors import NotFound
+from queuescope.shared.protocol.messages import label
 
 routes = Routes()
 

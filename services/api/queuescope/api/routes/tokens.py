@@ -1,9 +1,9 @@
-from queuescope.api.access import tokens
-from queuescope.api.access.roles import Role
-from queuescope.api.access.tokens import CreatedToken, NewToken, Token
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.outputs import Output
+from queuescope.api.features.access import tokens
+from queuescope.api.features.access.tokens import CreatedToken, NewToken, Token
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.outputs import Output
+from queuescope.api.web.roles import Role
 
 routes = Routes()
 

@@ -1,10 +1,10 @@
-from queuescope.api.access import accounts
-from queuescope.api.access.accounts import NewUser, User, UserChange
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.api.outputs import Output
-from queuescope.shared.errors import InvalidInput
+from queuescope.api.features.access import accounts
+from queuescope.api.features.access.accounts import NewUser, User, UserChange
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.outputs import Output
+from queuescope.api.web.roles import Role
+from queuescope.shared.base.errors import InvalidInput
 
 routes = Routes()
 

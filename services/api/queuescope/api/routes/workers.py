@@ -4,13 +4,13 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from queuescope.api.access.roles import Role
-from queuescope.api.context import Call
-from queuescope.api.endpoints import Routes
-from queuescope.shared.brokers.redis import RedisBroker
-from queuescope.shared.prefetch import read_prefetch
-from queuescope.shared.queues import NO_POLL
-from queuescope.shared.workers import HeldTask, Worker, WorkerReport, load_workers
+from queuescope.api.web.context import Call
+from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.roles import Role
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.queues.listing import NO_POLL
+from queuescope.shared.workers.prefetch import read_prefetch
+from queuescope.shared.workers.reports import HeldTask, Worker, WorkerReport, load_workers
 
 routes = Routes()
 _LISTED_SECONDS = 3600

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from queuescope.sampler.alerts.facts import Facts, Samples
 from queuescope.shared.alerts import kinds
-from queuescope.shared.queues import QueueState
+from queuescope.shared.queues.listing import QueueState
 
 _QUEUE_IS_GONE = "The queue is gone, or the rule no longer covers it."
 

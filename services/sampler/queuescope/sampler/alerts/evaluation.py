@@ -10,17 +10,17 @@ from queuescope.sampler.alerts.facts import Facts
 from queuescope.sampler.alerts.transitions import explain_unchecked, plan_transitions
 from queuescope.shared.alerts import kinds
 from queuescope.shared.alerts.incidents import read_open_incidents, resolve_incidents
+from queuescope.shared.base.clock import now
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.masking import cut, storable
+from queuescope.shared.base.resources import load_queries
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.database import Database
-from queuescope.shared.findings import Findings
-from queuescope.shared.ingest_status import read_ingest_status
-from queuescope.shared.masking import cut, storable
-from queuescope.shared.queue_snapshots import WAIT_WINDOW_SECONDS, Flows, fresh_seconds
-from queuescope.shared.queues import QueueReader
-from queuescope.shared.resources import load_queries
-from queuescope.shared.run_figures import RunFigures, read_run_figures
-from queuescope.shared.settings import Settings
-from queuescope.shared.snapshots import now
+from queuescope.shared.doctor.findings import Findings
+from queuescope.shared.queues.listing import QueueReader
+from queuescope.shared.queues.snapshots import WAIT_WINDOW_SECONDS, Flows, fresh_seconds
+from queuescope.shared.runs.figures import RunFigures, read_run_figures
+from queuescope.shared.runs.ingest_status import read_ingest_status
 
 _TEXT_LIMIT = 2_000
 _NO_QUEUE = "No known queue matches the pattern."

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from queuescope.shared.brokers.health import BrokerHealth
-from queuescope.shared.findings import Findings
-from queuescope.shared.ingest_status import IngestStatus
-from queuescope.shared.queues import QueueList
-from queuescope.shared.run_figures import RunFigures
+from queuescope.shared.doctor.findings import Findings
+from queuescope.shared.queues.listing import QueueList
+from queuescope.shared.runs.figures import RunFigures
+from queuescope.shared.runs.ingest_status import IngestStatus
 
 # (epoch seconds, depth), oldest first.
 Samples = list[tuple[float, int]]

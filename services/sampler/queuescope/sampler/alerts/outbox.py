@@ -14,10 +14,10 @@ import structlog
 from queuescope.shared.alerts.incidents import note_attempt
 from queuescope.shared.alerts.notices import Notice
 from queuescope.shared.alerts.sending import SEND_SECONDS, Outcome, send_notice
-from queuescope.shared.database import Database
-from queuescope.shared.errors import DatabaseUnavailable
-from queuescope.shared.resources import load_queries
-from queuescope.shared.service import DRAIN_SECONDS, in_background, repeat
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import DatabaseUnavailable
+from queuescope.shared.base.resources import load_queries
+from queuescope.shared.base.service import DRAIN_SECONDS, in_background, repeat
 
 MOST_ATTEMPTS = 35
 _CLAIM_SECONDS = 3 * SEND_SECONDS

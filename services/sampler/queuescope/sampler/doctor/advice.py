@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 from queuescope.sampler.doctor.wording import celery, count
-from queuescope.shared.findings import Fix
-from queuescope.shared.prefetch import DEFAULT_MULTIPLIER, Prefetch, is_celery_5_6_or_later
-from queuescope.shared.workers import WorkerReport
+from queuescope.shared.doctor.findings import Fix
+from queuescope.shared.workers.prefetch import DEFAULT_MULTIPLIER, Prefetch, is_celery_5_6_or_later
+from queuescope.shared.workers.reports import WorkerReport
 
 FAIR_WILL_NOT_HELP = "-O fair has been the default since Celery 4.0, and acts only inside one worker."
 

@@ -6,9 +6,9 @@ from typing import Any
 from queuescope.sampler.doctor.facts import LISTED, Facts
 from queuescope.sampler.doctor.wording import count, some_of
 from queuescope.shared.brokers.health import eviction_warnings
-from queuescope.shared.brokers.redis_layout import RedisLayout
-from queuescope.shared.findings import Finding, Fix
-from queuescope.shared.workers import WorkerReport
+from queuescope.shared.brokers.redis.layout import RedisLayout
+from queuescope.shared.doctor.findings import Finding, Fix
+from queuescope.shared.workers.reports import WorkerReport
 
 _DEFAULTS = RedisLayout().model_dump()
 _HIDDEN = "Tasks with a priority can wait in lists that the other side never reads."

@@ -6,9 +6,9 @@ from queuescope.sampler.doctor.broker_setup import reads_other_lists
 from queuescope.sampler.doctor.facts import LISTED, Facts, commonest, free_slots, ready
 from queuescope.sampler.doctor.wording import celery, count, some_of
 from queuescope.sampler.held_counts import count_held
-from queuescope.shared.findings import Finding, Fix
-from queuescope.shared.prefetch import is_celery_5_6_or_later, read_prefetch
-from queuescope.shared.workers import WorkerReport
+from queuescope.shared.doctor.findings import Finding, Fix
+from queuescope.shared.workers.prefetch import is_celery_5_6_or_later, read_prefetch
+from queuescope.shared.workers.reports import WorkerReport
 
 MANY_DELAYED = 500
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from queuescope.sampler.observation import Observation
-from queuescope.shared.workers import Worker, WorkerReport
+from queuescope.shared.workers.reports import Worker, WorkerReport
 
 # Evidence lists at most this many of anything. Its counts are complete.
 LISTED = 20

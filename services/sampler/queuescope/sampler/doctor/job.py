@@ -13,21 +13,21 @@ from queuescope.sampler.doctor.persistence import SLACK, Persistence
 from queuescope.sampler.doctor.starvation import find_starvation
 from queuescope.sampler.doctor.unacked import find_distant_etas, find_orphans
 from queuescope.sampler.doctor.wording import some_of
+from queuescope.sampler.jobs.watcher import Watcher
 from queuescope.sampler.observation import Observation
-from queuescope.sampler.watcher import Watcher
+from queuescope.shared.base.clock import now
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import BrokerUnavailable
+from queuescope.shared.base.resources import load_queries
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.brokers.redis import RedisBroker
-from queuescope.shared.database import Database
-from queuescope.shared.errors import BrokerUnavailable
-from queuescope.shared.findings import Finding, Findings
-from queuescope.shared.held_state import Evidence, shortest_visibility_timeout
-from queuescope.shared.held_verdicts import judge_all
-from queuescope.shared.ingest_status import read_ingest_status
-from queuescope.shared.queue_snapshots import WAIT_WINDOW_SECONDS, fresh_seconds
-from queuescope.shared.resources import load_queries
-from queuescope.shared.run_timings import read_timings
-from queuescope.shared.settings import Settings
-from queuescope.shared.snapshots import now
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.doctor.findings import Finding, Findings
+from queuescope.shared.held.state import Evidence, shortest_visibility_timeout
+from queuescope.shared.held.verdicts import judge_all
+from queuescope.shared.queues.snapshots import WAIT_WINDOW_SECONDS, fresh_seconds
+from queuescope.shared.runs.ingest_status import read_ingest_status
+from queuescope.shared.runs.timings import read_timings
 
 # However quick the polls, nothing briefer is worth a finding.
 _SHORTEST_POLL_SECONDS = 1.0

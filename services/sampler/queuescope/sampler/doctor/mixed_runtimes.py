@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from queuescope.sampler.doctor import advice
 from queuescope.sampler.doctor.facts import LISTED
 from queuescope.sampler.doctor.wording import count, some_of
-from queuescope.shared.findings import Finding
-from queuescope.shared.percentiles import exact_percentiles
-from queuescope.shared.run_timings import Timings
-from queuescope.shared.runtime_classes import divide_by_runtime
+from queuescope.shared.doctor.findings import Finding
+from queuescope.shared.runs.percentiles import exact_percentiles
+from queuescope.shared.runs.runtime_classes import divide_by_runtime
+from queuescope.shared.runs.timings import Timings
 
 _NOTICEABLE_WAIT_SECONDS = 1.0
 _FEWEST_HELD_UP = 5

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from queuescope.shared.findings import Finding, Kind
+from queuescope.shared.doctor.findings import Finding, Kind
 
 # How many polls a condition must last. The other kinds rest on proof that one check can give.
 _POLLS_NEEDED: dict[Kind, int] = {

@@ -7,9 +7,9 @@ from typing import Any
 from queuescope.sampler.doctor import advice
 from queuescope.sampler.doctor.facts import LISTED, Facts, commonest, free_slots
 from queuescope.sampler.doctor.wording import count, some_of
-from queuescope.shared.findings import Finding, Fix
-from queuescope.shared.prefetch import read_prefetch
-from queuescope.shared.workers import HeldTask, WorkerConfig, WorkerReport
+from queuescope.shared.doctor.findings import Finding, Fix
+from queuescope.shared.workers.prefetch import read_prefetch
+from queuescope.shared.workers.reports import HeldTask, WorkerConfig, WorkerReport
 
 
 def find_starvation(facts: Facts, standing: Iterable[Finding]) -> Iterator[Finding]:

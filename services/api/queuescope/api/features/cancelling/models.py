@@ -1,0 +1,40 @@
+"""What the routes that cancel runs take and answer."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from queuescope.api.features.operations.models import Preview, TaskIds
+from queuescope.api.features.runs.finding import RunFilter
+from queuescope.api.web.outputs import Output
+
+CANCEL_LIMIT = 1_000
+
+
+class Cancel(Preview):
+    terminate: bool = Field(False, description="Also kill a task that is running.")
+
+
+class BulkCancel(Cancel):
+    task_ids: TaskIds | None = None
+    filter: RunFilter | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if (self.filter is None) == (self.task_ids is None):
+            raise ValueError("Give either filter or task_ids")
+        if self.filter and not any(self.filter.model_dump().values()):
+            raise ValueError("The filter is empty, and would cancel every task")
+        return self
+
+
+class Cancelled(Output):
+    matched: int = Field(description="The runs that are queued, started or retried.")
+    revoked: int = Field(description="0 in a dry run.")
+    skipped_finished: int
+    unknown: int
+    best_effort: int | None = Field(
+        description="Of the revoked, those that only a revoke sent to each worker stops. Null in a dry run."
+    )
+    limit: int = CANCEL_LIMIT
+    dry_run: bool

@@ -1,0 +1,66 @@
+"""One shared look at what workers hold, from Redis and the sampler's last poll. It asks no worker."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import NamedTuple
+
+from queuescope.shared.base.clock import now
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.settings import Settings
+from queuescope.shared.brokers.base import Broker
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.brokers.redis.unacked import Unacked
+from queuescope.shared.held.state import Evidence, Verdict, shortest_visibility_timeout
+from queuescope.shared.held.verdicts import judge_all
+from queuescope.shared.protocol.routing import Routes
+from queuescope.shared.queues.snapshots import HeldWork, fresh_seconds
+from queuescope.shared.runs.ingest_status import read_ingest_status
+from queuescope.shared.workers.reports import load_workers
+from queuescope.shared.workers.topology import adopt_topology
+
+_REMEMBERED = timedelta(days=7)
+
+
+class HeldMessage(NamedTuple):
+    entry: Unacked
+    queue: str | None
+    verdict: Verdict
+
+    @classmethod
+    def of(cls, entry: Unacked, routes: Routes, verdict: Verdict) -> "HeldMessage":
+        header = entry.header
+        return cls(entry, routes.queue_for(header.exchange, header.routing_key) if header else None, verdict)
+
+
+@dataclass(frozen=True)
+class HeldReading:
+    evidence: Evidence
+    # Oldest first. Both are None on any broker but Redis.
+    messages: list[HeldMessage] | None = None
+    visibility_timeout_seconds: float | None = None
+
+
+async def stored_evidence(settings: Settings, database: Database) -> Evidence:
+    work = await HeldWork.load(database, fresh_seconds(settings))
+    return Evidence(
+        workers=await load_workers(database, _REMEMBERED.total_seconds()),
+        replied=set(work.workers_replied if work else ()),
+        polled_at=work.taken_at if work else now(),
+        polling_since=work.polling_since if work else None,
+        silence_seconds=settings.worker_silence_seconds,
+        ingest=await read_ingest_status(database, now() - _REMEMBERED),
+    )
+
+
+async def read_held(settings: Settings, database: Database, broker: Broker) -> HeldReading:
+    evidence = await stored_evidence(settings, database)
+    if not isinstance(broker, RedisBroker):
+        return HeldReading(evidence)
+    routes = (await adopt_topology(database, broker)).routes()
+    entries = await broker.unacked()
+    messages = [
+        HeldMessage.of(entry, routes, verdict)
+        for entry, verdict in zip(entries, await judge_all(database, entries, evidence), strict=True)
+    ]
+    timeout = shortest_visibility_timeout(evidence.reports.values(), broker.layout.visibility_timeout)
+    return HeldReading(evidence, messages, timeout)

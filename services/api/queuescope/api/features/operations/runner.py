@@ -1,0 +1,188 @@
+"""Runs operations in the background, and takes over those whose replica has stopped."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import asdict
+
+import structlog
+
+from queuescope.api.features.audit.log import record_audit
+from queuescope.api.features.operations.journal import LEASE_SECONDS, QUERIES, Job, Plan, TakenOver
+from queuescope.api.features.operations.marking import mark_runs, mark_runs_meanwhile
+from queuescope.api.features.operations.on_rabbitmq import RabbitWork
+from queuescope.api.features.operations.on_redis import RedisWork
+from queuescope.api.features.operations.still_held import count_still_held
+from queuescope.api.web.context import Context
+from queuescope.shared.base.clock import now
+from queuescope.shared.base.errors import (
+    BrokerUnavailable,
+    Conflict,
+    DatabaseUnavailable,
+    NotFound,
+    QueuescopeError,
+)
+from queuescope.shared.base.masking import displayable
+from queuescope.shared.base.service import in_background, repeat
+from queuescope.shared.brokers.generic.broker import GenericBroker
+from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
+from queuescope.shared.brokers.redis.broker import RedisBroker
+
+TAKEN_FIRST = "A worker took the message first."
+NOT_WAITING = "The message was not waiting in the queue."
+
+_TURN_SECONDS = 8
+_RETRY_SECONDS = 2
+_TAKE_OVER_SECONDS = 0.5
+_PURGE_SECONDS = 8
+
+_log = structlog.get_logger()
+
+
+async def start(context: Context, plan: Plan) -> tuple[str, "asyncio.Task[None]"]:
+    """Waits a while for the queue, but never lines up: a purge must not strike long after it was asked for."""
+    database = context.database
+    ends = asyncio.get_running_loop().time() + _TURN_SECONDS
+    while not (row := await database.fetchrow(QUERIES["begin"], *asdict(plan).values(), LEASE_SECONDS)):
+        if asyncio.get_running_loop().time() > ends:
+            holder = await database.fetchval(QUERIES["holder"], plan.queue)
+            raise Conflict(
+                f"The operation {holder} is still changing {plan.queue!r}. Try again when it is done."
+            )
+        await asyncio.sleep(0.05)
+    return row["id"], _spawn(Job.of(context, row))
+
+
+@asynccontextmanager
+async def running_operations(context: Context) -> AsyncIterator[None]:
+    async def take_over() -> None:
+        for row in await context.database.fetch(QUERIES["take_over"], LEASE_SECONDS):
+            _log.info("operation_taken_over", operation_id=row["id"], attempt=row["attempt"])
+            _spawn(Job.of(context, row))
+
+    try:
+        async with in_background(repeat("take_over_operations", _TAKE_OVER_SECONDS, take_over)):
+            yield
+    finally:
+        while pending := [task for task in context.operation_tasks if task.cancel()]:
+            await asyncio.wait(pending, timeout=2)
+
+
+def _spawn(job: Job) -> "asyncio.Task[None]":
+    task = asyncio.create_task(_attempt(job))
+    job.context.operation_tasks.add(task)
+    task.add_done_callback(job.context.operation_tasks.discard)
+    return task
+
+
+async def _attempt(job: Job) -> None:
+    trouble = None
+    try:
+        async with in_background(_keep_lease(job)):
+            await _carry_out(job)
+        return
+    except Exception as raised:
+        error: BaseException = raised
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, TakenOver):
+            return
+        expected = isinstance(error, QueuescopeError)
+        trouble = (
+            str(error) if expected else f"It met an unexpected {type(error).__name__}; see the API's log."
+        )
+        _log.error(
+            "operation_interrupted", operation_id=job.id, error=trouble, exc_info=None if expected else error
+        )
+        if not expected and job.phase == "broker":
+            # Retrying a fault of our own would hold the queue for ever.
+            with suppress(DatabaseUnavailable, TakenOver):
+                await job.give_up(trouble)
+    finally:
+        job.context.forget_readings()
+        # Unless it is finished, the next attempt need not wait for the lease.
+        with suppress(DatabaseUnavailable, TakenOver, TimeoutError):
+            await asyncio.wait_for(job.write("hand_over", _RETRY_SECONDS if trouble else 0, trouble), 1)
+
+
+async def _keep_lease(job: Job) -> None:
+    while True:
+        await asyncio.sleep(0.5)
+        with suppress(DatabaseUnavailable):
+            await job.renew()
+
+
+async def _carry_out(job: Job) -> None:
+    broker = job.context.broker
+    on_redis = RedisWork(job, broker) if isinstance(broker, RedisBroker) else None
+    if job.phase == "broker":
+        if job.permanent and not on_redis:
+            await _purge_by_count(job)
+        else:
+            async with in_background(mark_runs_meanwhile(job)):
+                await (on_redis or RabbitWork(job)).run()
+        if job.scope == "message" and not (job.affected or job.error):
+            await job.give_up(TAKEN_FIRST if job.missed else NOT_WAITING)
+        if job.kind == "undo" and not (job.affected or job.error):
+            await job.give_up("Another undo had put the messages back already.")
+        await job.write("leave_broker", job.scanned, job.missed, job.total)
+        job.phase = "runs"
+        job.context.forget_readings()
+    did_nothing = job.error and not job.affected
+    if on_redis:
+        with suppress(BrokerUnavailable) if did_nothing else nullcontext():
+            await on_redis.clean_up()
+    is_purged = job.kind == "purge" and not did_nothing
+    still_held = await count_still_held(job.context, job.queue) if is_purged else None
+    await mark_runs(job)
+    await _finish(job, still_held)
+
+
+async def _purge_by_count(job: Job) -> None:
+    """The broker's own purge. It cannot be repeated, because it would take later messages too."""
+    broker, began_at = job.context.broker, now()
+    unsure = "It is unknown whether the broker removed the messages, so no run was marked."
+    if job.attempt > 1:
+        await job.give_up(f"The purge was interrupted. {unsure}")
+        return
+    try:
+        if isinstance(broker, RabbitBroker):
+            async with broker.link.channel(_PURGE_SECONDS) as channel:
+                removed = (
+                    await (await channel.get_underlay_channel()).queue_purge(job.queue)
+                ).message_count or 0
+        else:
+            assert isinstance(broker, GenericBroker)
+            removed = await broker.purge(job.queue, _PURGE_SECONDS)
+    except (BrokerUnavailable, NotFound) as error:
+        await job.give_up(f"{error} {unsure}")
+        return
+    job.affected = job.scanned = job.total = removed
+    job.chunks = await job.context.database.execute(
+        QUERIES["add_guessed_chunks"], job.id, job.attempt, removed, job.queue, began_at
+    )
+
+
+async def _finish(job: Job, still_held: int | None) -> None:
+    async with job.context.database.transaction() as connection:
+        row = await connection.fetchrow(QUERIES["finish"], job.id, job.attempt, still_held)
+        if not row:
+            raise TakenOver
+        if job.scope == "runs" or (row["error"] and not row["affected"]):
+            return
+        details = {
+            "operation_id": job.id,
+            "task_id": job.task_ids[0] if job.task_ids and job.scope == "message" else None,
+            "task_name": job.task_name,
+            "q": row["q"] and displayable(row["q"]),
+            "moved_to": job.target,
+            "undo_of": job.undo_of,
+            "permanent": job.permanent or None,
+            "messages": row["affected"],
+            "runs": row["runs_changed"],
+            "held": row["held"],
+            "error": row["error"],
+        }
+        action = job.kind + {"message": "_message", "matching": "_messages"}.get(job.scope, "")
+        given = {name: value for name, value in details.items() if value is not None}
+        await record_audit(connection, job.username, action, job.queue, given)

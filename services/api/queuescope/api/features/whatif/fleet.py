@@ -1,0 +1,45 @@
+"""The workers that consume a queue, as far as prefetching goes."""
+
+from dataclasses import dataclass
+
+from queuescope.shared.base.errors import InvalidInput
+from queuescope.shared.workers.prefetch import DEFAULT_MULTIPLIER, is_celery_5_6_or_later
+
+REDIS = "redis"
+RABBITMQ = "rabbitmq"
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    name: str
+    concurrency: int
+    multiplier: int = DEFAULT_MULTIPLIER  # 0 is unlimited
+    acks_late: bool = False
+    disable_prefetch: bool = False
+    version: str | None = None  # Celery's
+    # The command line wins over the setting.
+    multiplier_on_command_line: bool = False
+
+    def __post_init__(self) -> None:
+        if self.concurrency < 1 or self.multiplier < 0:
+            raise InvalidInput(
+                f"Worker {self.name} needs a concurrency of at least 1 and a multiplier of at least 0."
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class Fleet:
+    broker: str
+    workers: tuple[Worker, ...]
+    round_trip_s: float = 0.0005  # between a worker and the broker
+
+
+def why_prefetch_cannot_be_disabled(broker: str, worker: Worker) -> str | None:
+    if broker != REDIS:
+        return "worker_disable_prefetch works only on Redis; Celery ignores it on this broker."
+    recent = is_celery_5_6_or_later(worker.version)
+    if recent is None:
+        return f"worker_disable_prefetch needs Celery 5.6 or later, and {worker.name}'s version is unknown."
+    if not recent:
+        return f"worker_disable_prefetch needs Celery 5.6 or later, and {worker.name} runs {worker.version}."
+    return None

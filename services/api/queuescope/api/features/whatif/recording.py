@@ -1,0 +1,63 @@
+"""A queue's finished runs, held as columns so that they are cheap to pickle and to replay."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from queuescope.shared.base.errors import InvalidInput
+
+MAX_RUNS = 200_000
+
+Seconds = NDArray[np.float64]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Recording:
+    """Runs in the order in which they fell due, timed from the first. An unknown wait is NaN."""
+
+    task_names: tuple[str, ...]
+    task_index: NDArray[np.intp]
+    due_s: Seconds
+    runtime_s: Seconds
+    wait_s: Seconds
+
+    @classmethod
+    def from_rows(cls, rows: Iterable[tuple[str, float | None, float | None, float | None]]) -> Self:
+        """Rows of (task name, due time, runtime, wait) in seconds, in any order.
+
+        A row without a due time or a runtime cannot be replayed and is left out.
+        """
+        index_of: dict[str, int] = {}
+        indexes, times = [], []
+        for name, due_s, runtime_s, wait_s in rows:
+            indexes.append(index_of.setdefault(name, len(index_of)))
+            times.append((due_s, runtime_s, wait_s))
+            if len(times) > MAX_RUNS:
+                raise InvalidInput(f"What-if replays at most {MAX_RUNS:,} runs. Choose a shorter period.")
+        due, runtime, wait = np.array(times, dtype=np.float64).reshape(-1, 3).T
+        usable = np.flatnonzero(np.isfinite(due) & np.isfinite(runtime) & (runtime >= 0))
+        order = usable[np.argsort(due[usable], kind="stable")]
+        used, task_index = np.unique(np.array(indexes, dtype=np.intp)[order], return_inverse=True)
+        names = list(index_of)
+        return cls(
+            task_names=tuple(names[index] for index in used),
+            task_index=task_index,
+            due_s=due[order] - due[order[:1]],
+            runtime_s=runtime[order],
+            # A producer whose clock runs ahead makes a short wait negative.
+            wait_s=np.where(np.isfinite(wait[order]), np.maximum(wait[order], 0), np.nan),
+        )
+
+    def __len__(self) -> int:
+        return len(self.due_s)
+
+    def mean_runtime_s(self) -> dict[str, float]:
+        means = np.bincount(self.task_index, weights=self.runtime_s) / np.bincount(self.task_index)
+        return dict(zip(self.task_names, means.tolist(), strict=True))
+
+    def is_one_of(self, task_names: Iterable[str]) -> NDArray[np.bool_]:
+        wanted = set(task_names)
+        return np.array([name in wanted for name in self.task_names], dtype=np.bool_)[self.task_index]

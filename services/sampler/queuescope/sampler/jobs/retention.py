@@ -1,0 +1,50 @@
+"""Deletes what has outlived its retention, in batches that hold no lock for long."""
+
+from pydantic import BaseModel
+
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.resources import load_queries
+from queuescope.shared.base.settings import Settings
+
+_BATCH_ROWS = 5_000
+# A row of the trash holds up to a few megabytes.
+_TRASH_BATCH_ROWS = 50
+_DAY_SECONDS = 86_400
+
+_queries = load_queries(__file__, "retention")
+
+
+class Pruned(BaseModel):
+    samples_deleted: int
+    runs_deleted: int
+
+
+async def prune(settings: Settings, database: Database) -> Pruned:
+    async def delete(name: str, older_than_days: float, batch_rows: int = _BATCH_ROWS) -> int:
+        """0 days keeps all."""
+        total = 0
+        while older_than_days:
+            deleted = await database.execute(_queries[name], older_than_days * _DAY_SECONDS, batch_rows)
+            total += deleted
+            if deleted < batch_rows:
+                break
+        return total
+
+    sample_days, run_days = settings.queue_sample_retention_days, settings.run_retention_days
+    pruned = Pruned(
+        samples_deleted=await delete("queue_samples", sample_days),
+        runs_deleted=await delete("runs", run_days),
+    )
+    await delete("broker_samples", sample_days)
+    await delete("rollups", run_days)
+    await delete("alert_incidents", run_days)
+    await delete("trash", settings.trash_retention_hours / 24, _TRASH_BATCH_ROWS)
+    await delete("operations", run_days)
+    await delete("cancels", run_days)
+    await delete("gap_notes", run_days)
+    await delete("queue_sightings", run_days or 30)
+    await delete("workers", 7)
+    await delete("ingest_replicas", 1)
+    if run_days:
+        await database.execute(_queries["coverage"], run_days * _DAY_SECONDS)
+    return pruned

@@ -1,0 +1,165 @@
+"""Polls the workers and the broker, from this one place, and shares what it sees through the database."""
+
+import time
+from contextlib import suppress
+from datetime import datetime
+
+from queuescope.sampler.held_counts import count_held
+from queuescope.sampler.observation import Observation
+from queuescope.sampler.oldest import find_oldest
+from queuescope.shared.base.clock import now
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import BrokerUnavailable
+from queuescope.shared.base.resources import load_queries
+from queuescope.shared.base.settings import Settings
+from queuescope.shared.brokers.base import Broker
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.brokers.redis.layout import RedisLayout
+from queuescope.shared.protocol.routing import is_task_queue
+from queuescope.shared.queues.listing import QueueReader
+from queuescope.shared.queues.snapshots import HeldWork
+from queuescope.shared.workers.polls import ADOPTED_OPTIONS, Poll, ask_configs, bindings_of, poll_workers
+from queuescope.shared.workers.reports import Worker, load_workers
+from queuescope.shared.workers.topology import Topology, adopt_topology
+
+_CONFIG_SECONDS = 60
+# A worker lists its ETA tasks on its main loop, so it is asked for at most about this many a second.
+_DELAYED_PER_SECOND = 200
+_REMEMBERED_SECONDS = 86_400
+
+_queries = load_queries(__file__, "watching")
+
+
+class Watcher:
+    def __init__(self, settings: Settings, database: Database, broker: Broker, queues: QueueReader) -> None:
+        self._settings = settings
+        self._database = database
+        self._broker = broker
+        self._queues = queues
+        self._latest: Observation | None = None
+        self._polling_since: datetime | None = None
+        self._last_arrival: datetime | None = None
+        self._poll_at = self._delayed_at = self._configs_at = 0.0
+
+    @property
+    def latest(self) -> Observation | None:
+        """None until a poll has worked, and whenever the last one failed."""
+        return self._latest
+
+    async def poll_when_due(self) -> None:
+        arrival = await self._database.fetchval(_queries["last_arrival"])
+        if time.monotonic() < self._poll_at and arrival == self._last_arrival:
+            return
+        self._last_arrival = arrival
+        self._poll_at = time.monotonic() + self._settings.worker_poll_interval_seconds
+        try:
+            await self._observe()
+        except Exception:
+            self._latest = self._polling_since = None
+            self._poll_at = 0
+            raise
+
+    async def _observe(self) -> None:
+        database, broker = self._database, self._broker
+        began_at = now()
+        topology = await adopt_topology(database, broker)
+        poll = await self._poll(
+            {worker.name: worker for worker in await load_workers(database, _REMEMBERED_SECONDS)}, topology
+        )
+        self._polling_since = self._polling_since or began_at
+        await self._store_reports(poll)
+
+        consumed = [queue for report in poll.reports.values() for queue in report.queues or ()]
+        known = {queue.name for queue in consumed} | set(await self._queues.names())
+        broker.adopt(_transport_options(poll, topology))
+        discovered: set[str] = set()
+        # A management API that is down shows in the broker's health, and must not stop the polls.
+        with suppress(BrokerUnavailable):
+            discovered = await broker.discover(known, thorough=True)
+            await database.execute(_queries["keep_only_sightings"], "broker", list(discovered))
+        topology = await self._learn(poll, topology, discovered)
+
+        depths = await broker.depths(known | discovered)
+        seen = Observation(
+            began_at=began_at,
+            polling_since=self._polling_since,
+            poll=poll,
+            unacked=await broker.unacked() if isinstance(broker, RedisBroker) else None,
+            depths=depths,
+            workers=await load_workers(database, _REMEMBERED_SECONDS),
+            routes=topology.routes(),
+        )
+        queues, others = count_held(seen, self._settings.worker_silence_seconds)
+        before = await HeldWork.load(database)
+        oldest = await find_oldest(database, broker, depths, before.oldest if before else {})
+        await HeldWork(
+            workers_replied=sorted(poll.reports),
+            polling_since=seen.polling_since,
+            queues=queues,
+            others=others,
+            oldest=oldest,
+        ).save(database)
+        self._latest = seen
+
+    async def _poll(self, before: dict[str, Worker], topology: Topology) -> Poll:
+        """What is asked for less often is carried over from a worker's last report."""
+        asks_delayed = time.monotonic() >= self._delayed_at
+        poll = await poll_workers(self._broker, delayed=asks_delayed, bindings=topology.bindings)
+        for name, report in poll.reports.items():
+            last = before[name].report if name in before else None
+            if last and last.pid == report.pid and (last.uptime_seconds or 0) <= (report.uptime_seconds or 0):
+                report.config = last.config
+                if not asks_delayed and last.delayed is not None:
+                    report.delayed = [task for task in last.delayed if task.eta and task.eta > now()]
+        if asks_delayed:
+            most = max((len(report.delayed or ()) for report in poll.reports.values()), default=0)
+            self._delayed_at = time.monotonic() + most / _DELAYED_PER_SECOND
+        names = [name for name, report in poll.reports.items() if report.config is None]
+        if time.monotonic() >= self._configs_at:
+            names, self._configs_at = list(poll.reports), time.monotonic() + _CONFIG_SECONDS
+        for name, config in (await ask_configs(self._broker, names)).items():
+            poll.reports[name].config = config
+        return poll
+
+    async def _store_reports(self, poll: Poll) -> None:
+        if names := sorted(poll.reports):
+            reports = [poll.reports[name].model_dump_json() for name in names]
+            await self._database.execute(_queries["store_reports"], names, reports)
+
+    async def _learn(self, poll: Poll, topology: Topology, discovered: set[str]) -> Topology:
+        reports = [report for _, report in sorted(poll.reports.items())]
+        configs = [report.config for report in reports if report.config]
+        consumed = [queue for report in reports for queue in report.queues or ()]
+        sightings = {
+            *((name, "broker") for name in discovered),
+            *((queue.name, "workers") for queue in consumed if not queue.temporary),
+            *((name, "routed") for config in configs for name in config.routed_queues),
+            *((name, "configured") for config in configs for name in config.configured_queues),
+        }
+        if rows := sorted(sighting for sighting in sightings if is_task_queue(sighting[0])):
+            await self._database.execute(_queries["note_sightings"], *zip(*rows, strict=True))
+
+        # Redis's own bindings are what really routes there; a worker's replace what was remembered.
+        current = bindings_of(consumed) | set(self._broker.bindings)
+        described = {binding.queue for binding in current}
+        listed = set(await self._queues.names()) - described
+        learned = Topology(
+            taken_at=topology.taken_at,
+            transport_options=_transport_options(poll, topology),
+            bindings=sorted(current | {binding for binding in topology.bindings if binding.queue in listed}),
+            default_queue=configs[0].default_queue if configs else topology.default_queue,
+        )
+        if learned != topology:
+            learned.taken_at = now()
+            await learned.save(self._database)
+        return learned
+
+
+def _transport_options(poll: Poll, topology: Topology) -> dict[str, object]:
+    """The options of most workers, with kombu's defaults filled in, since those are then confirmed too."""
+    reported = [
+        r.transport_options for _, r in sorted(poll.reports.items()) if r.transport_options is not None
+    ]
+    if not reported:
+        return topology.transport_options
+    return RedisLayout().model_dump(include=set(ADOPTED_OPTIONS)) | max(reported, key=reported.count)

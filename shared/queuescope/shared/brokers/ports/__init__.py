@@ -1,0 +1,1 @@
+"""What a broker can be asked for, one module for each capability."""

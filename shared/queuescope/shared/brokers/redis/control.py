@@ -1,0 +1,93 @@
+"""Remote control over Redis. Everything that it writes expires, even if this process is killed."""
+
+import asyncio
+import secrets
+import time
+import uuid
+from typing import Any
+
+import orjson
+import pybase64
+
+from queuescope.shared.brokers.base import Command, Replies
+from queuescope.shared.brokers.redis.layout import RedisLayout, split_binding
+from queuescope.shared.brokers.redis.link import RedisLink
+from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body, load_json
+
+_KEY_SECONDS = 30
+
+
+def _private_name() -> str:
+    # Letters and digits only, so that no worker's separator can split it.
+    return f"queuescopereply{secrets.token_hex(8)}"
+
+
+class RedisControl:
+    def __init__(self, link: RedisLink, namespace: str) -> None:
+        self._link = link
+        self._mailbox = f"{namespace}.pidbox"
+        # A binding on Celery's own reply exchange could not expire, and a wrong one would break other callers.
+        self._reply_exchange = _private_name()
+
+    async def tell(self, layout: RedisLayout, payload: dict[str, Any]) -> int:
+        """Returns how many connections heard it."""
+        envelope = {
+            "body": pybase64.b64encode_as_string(orjson.dumps(payload)),
+            "content-encoding": "utf-8",
+            "content-type": "application/json",
+            "headers": {"clock": 1, "expires": 0},
+            "properties": {
+                "body_encoding": "base64",
+                "delivery_info": {"exchange": self._mailbox, "routing_key": ""},
+                "delivery_mode": 1,
+                "delivery_tag": str(uuid.uuid4()),
+                "priority": 0,
+            },
+        }
+        async with self._link.attempt() as client:
+            sentinel = self._link.address.transport == "sentinel"
+            channels = layout.fanout_channels(self._mailbox, self._link.db, sentinel=sentinel)
+            return sum([await client.publish(channel, orjson.dumps(envelope)) for channel in channels])
+
+    async def ask(self, layout: RedisLayout, command: Command, timeout_seconds: float) -> Replies:
+        name = _private_name()
+        inbox, table = layout.key(name), layout.binding_key(self._reply_exchange)
+        members = await self._bindings_for(layout, name)
+        seconds = _KEY_SECONDS + int(timeout_seconds)
+        async with self._link.attempt() as client, client.pipeline() as pipeline:
+            # The placeholder keeps the list, and so its expiry, alive. The list outlives its binding.
+            pipeline.rpush(inbox, b"").expire(inbox, 2 * seconds)
+            await pipeline.sadd(table, *members).expire(table, seconds).execute()
+        try:
+            reply_to = {"exchange": self._reply_exchange, "routing_key": name}
+            listeners = await self.tell(layout, command.payload() | {"ticket": name, "reply_to": reply_to})
+            return await self._collect(inbox, command, Replies(listeners=listeners), timeout_seconds)
+        finally:
+            async with self._link.attempt(1) as client, client.pipeline(transaction=False) as pipeline:
+                # A worker that has just read the binding may still push, so the list expires instead of going.
+                await pipeline.srem(table, *members).ltrim(inbox, -1, -1).expire(inbox, 1).execute()
+
+    async def _bindings_for(self, layout: RedisLayout, name: str) -> list[str]:
+        """One binding for each separator in use, each of which splits in three under all of them."""
+        async with self._link.attempt() as client:
+            mailboxes = await client.srandmember(layout.binding_key(self._mailbox), 500)
+        parsed = (split_binding(member.decode(errors="replace"), [layout.sep]) for member in mailboxes)
+        seps = {each[0] for each in parsed if each} or {layout.sep}
+        return [sep.join([name, "x".join(other * 2 for other in seps - {sep}), name]) for sep in seps]
+
+    async def _collect(
+        self, inbox: str, command: Command, replies: Replies, timeout_seconds: float
+    ) -> Replies:
+        ends, pause, seen = time.monotonic() + timeout_seconds, 0.01, 0
+        while not replies.complete_for(command) and (left := ends - time.monotonic()) > 0:
+            await asyncio.sleep(min(pause, left))
+            pause = min(pause * 2, 0.25)
+            async with self._link.attempt() as client:
+                arrived = await client.lrange(inbox, 0, -2 - seen)
+            seen += len(arrived)
+            for raw in arrived:
+                try:
+                    replies.add(decode_envelope_body(load_json(raw)))
+                except UNREADABLE:
+                    replies.unreadable += 1
+        return replies

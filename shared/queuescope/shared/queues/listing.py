@@ -1,0 +1,220 @@
+"""The queue list: depths read from the broker now, joined with what was recorded."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal, get_args
+
+from pydantic import BaseModel, Field
+
+from queuescope.shared.base.clock import now
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.errors import BrokerUnavailable
+from queuescope.shared.base.readings import SharedReading
+from queuescope.shared.base.resources import load_queries
+from queuescope.shared.base.settings import Settings
+from queuescope.shared.brokers.base import Broker, Depth, deadline
+from queuescope.shared.protocol.routing import configured_queues, is_task_queue, routed_queues
+from queuescope.shared.queues.snapshots import Flows, Held, HeldWork, fresh_seconds
+from queuescope.shared.runs.percentiles import Percentiles
+from queuescope.shared.workers.topology import Topology, adopt_topology
+
+Source = Literal["default", "configured", "routed", "runs", "workers", "broker"]
+
+NO_POLL = "No recent poll of the workers: the sampler is down or cannot reach the broker."
+_NO_SAMPLER = "The sampler, which works out waits and rates, is not running."
+_NO_SENT_EVENTS = "No task was recorded on this queue lately. Producers need task_send_sent_event = True."
+
+_queries = load_queries(__file__, "queues")
+
+
+class QueueState(BaseModel):
+    name: str
+    sources: list[Source]
+    depth: int | None
+    exists: bool | None
+    reason: str | None
+    consumers: int | None
+    recorded_queued: int
+    reserved: int | None
+    running: int | None
+    delayed: int | None
+    workers: list[str]
+    oldest_age_seconds: float | None = None
+    oldest_age_is_lower_bound: bool = False
+    in_per_second: float | None = None
+    out_per_second: float | None = None
+    drain_seconds: float | None = None
+    wait: Percentiles | None = None
+    broker_wait: Percentiles | None = None
+    buffer_wait: Percentiles | None = None
+    paused: bool
+    unknown: dict[str, str] = Field({}, description="For each figure that is null, the reason.")
+
+
+class BrokerState(BaseModel):
+    transport: str
+    error: str | None
+    unsupported: bool
+    workers_replied: int | None = Field(description="To the last poll; null when there is no recent one.")
+
+
+class QueueList(BaseModel):
+    measured_at: datetime
+    broker: BrokerState
+    queues: list[QueueState]
+    recorded_queued_unassigned: int
+    has_gap: bool = Field(description="Events may have been missed in the last 15 minutes.")
+
+
+class QueueReader:
+    def __init__(self, settings: Settings, database: Database, broker: Broker) -> None:
+        self._settings = settings
+        self._database = database
+        self._broker = broker
+        self._list = SharedReading(self._read)
+        self._recorded = SharedReading(self._count_recorded)
+
+    async def read(self, max_age_seconds: float = 0) -> QueueList:
+        """Never fails because of the broker. The result is shared, so leave it unchanged."""
+        return await self._list.get(max_age_seconds)
+
+    async def names(self) -> list[str]:
+        """The queues that are known without asking the broker."""
+        topology = await Topology.load(self._database) or Topology()
+        sources, _ = await self._known_queues(topology, await self.held_work(), {})
+        return sorted(sources)
+
+    def forget(self) -> None:
+        """Call after changing a queue."""
+        self._list.forget()
+        self._recorded.forget()
+
+    async def held_work(self) -> HeldWork | None:
+        return await HeldWork.load(self._database, fresh_seconds(self._settings))
+
+    def held(self, work: HeldWork | None, queue: str) -> Held:
+        if work:
+            return work.queues.get(queue, work.others)
+        unreachable = f"Workers cannot be asked over the {self._broker.transport} transport."
+        reason = NO_POLL if self._broker.reaches_workers else unreachable
+        return Held(reserved=None, running=None, delayed=None, reason=reason)
+
+    async def _read(self) -> QueueList:
+        topology = await adopt_topology(self._database, self._broker)
+        work = await self.held_work()
+        flows = await Flows.load(self._database, fresh_seconds(self._settings))
+        # Counting a deep backlog is slow, so it may take at most a twentieth of the time.
+        recorded = await self._recorded.get(min(20 * self._recorded.last_cost_seconds, 5))
+        sources, paused = await self._known_queues(topology, work, recorded)
+        depths: dict[str, Depth] = {}
+        error = None
+        try:
+            async with deadline(self._broker.address):
+                for name in await self._broker.discover(sources, thorough=False):
+                    sources[name].add("broker")
+                depths = await self._broker.depths(sources)
+        except BrokerUnavailable as failure:
+            error = str(failure)
+        unread = Depth(None, exists=None, reason=error)
+        queues = []
+        for name in sorted(sources):
+            depth, held = depths.get(name, unread), self.held(work, name)
+            state = QueueState(
+                name=name,
+                sources=[source for source in _SOURCE_ORDER if source in sources[name]],
+                depth=depth.ready,
+                exists=depth.exists,
+                reason=depth.reason,
+                consumers=depth.consumers,
+                recorded_queued=recorded.get(name, 0),
+                reserved=held.reserved,
+                running=held.running,
+                delayed=held.delayed,
+                workers=held.workers,
+                paused=name in paused,
+                unknown={field: held.reason or "" for field in _HELD if getattr(held, field) is None},
+            )
+            _add_oldest(state, work)
+            _add_flow(state, flows)
+            queues.append(state)
+        return QueueList(
+            measured_at=now(),
+            broker=BrokerState(
+                transport=self._broker.transport,
+                error=error,
+                unsupported=bool(self._broker.unsupported),
+                workers_replied=len(work.workers_replied) if work else None,
+            ),
+            queues=queues,
+            recorded_queued_unassigned=recorded.get(None, 0),
+            has_gap=bool(flows and flows.has_gap),
+        )
+
+    async def _count_recorded(self) -> dict[str | None, int]:
+        return {row["queue"]: row["runs"] for row in await self._database.fetch(_queries["count_queued"])}
+
+    async def _known_queues(
+        self, topology: Topology, work: HeldWork | None, recorded: dict[str | None, int]
+    ) -> tuple[dict[str, set[str]], set[str]]:
+        settings = self._settings
+        sources: dict[str, set[str]] = defaultdict(set)
+        adopted = None if "task_default_queue" in settings.model_fields_set else topology.default_queue
+        named: dict[Source, Iterable[str]] = {
+            "default": [adopted or settings.task_default_queue],
+            "configured": configured_queues(settings.task_queues),
+            "routed": routed_queues(settings.task_routes),
+            "runs": [name for name in recorded if name and is_task_queue(name)],
+            "workers": [name for name, held in work.queues.items() if held.workers] if work else [],
+        }
+        for source, names in named.items():
+            for name in names:
+                sources[name].add(source)
+        paused = set()
+        for name, source in await self._database.fetch(_queries["list_sightings"]):
+            if source == "paused":
+                paused.add(name)
+            if source in _SOURCE_ORDER and source != "workers":
+                sources[name].add(source)
+            elif "workers" not in sources[name]:
+                sources[name].add("configured")  # in a worker that is gone or paused
+        return sources, paused
+
+
+_SOURCE_ORDER: tuple[Source, ...] = get_args(Source)
+_HELD = ("reserved", "running", "delayed")
+
+
+def _add_oldest(state: QueueState, work: HeldWork | None) -> None:
+    if state.depth is None:
+        state.unknown["depth"] = state.unknown["oldest_age_seconds"] = state.reason or ""
+    elif state.depth and work and (oldest := work.oldest.get(state.name)):
+        # As of the poll: since then the message may have been taken.
+        state.oldest_age_seconds = round(max((work.taken_at - oldest.since).total_seconds(), 0), 3)
+        state.oldest_age_is_lower_bound = oldest.is_lower_bound
+    elif state.depth:
+        state.unknown["oldest_age_seconds"] = "No send time is recorded for the waiting messages yet."
+
+
+def _add_flow(state: QueueState, flows: Flows | None) -> None:
+    flow = flows.queues.get(state.name) if flows else None
+    if flow:
+        state.in_per_second, state.out_per_second = flow.in_per_second, flow.out_per_second
+        recent = flow.recent
+        state.wait, state.broker_wait, state.buffer_wait = recent.wait, recent.broker_wait, recent.buffer_wait
+    elif flows:
+        state.wait = state.broker_wait = state.buffer_wait = Percentiles()
+        if "runs" in state.sources:
+            state.in_per_second = state.out_per_second = 0.0
+    else:
+        state.unknown["wait"] = _NO_SAMPLER
+    if state.in_per_second is None or state.out_per_second is None:
+        reason = "Events were missed just now." if flow else _NO_SENT_EVENTS if flows else _NO_SAMPLER
+        state.unknown |= dict.fromkeys(("in_per_second", "out_per_second"), reason)
+    elif state.out_per_second > state.in_per_second and state.depth:
+        state.drain_seconds = round(state.depth / (state.out_per_second - state.in_per_second), 1)
+    if state.depth == 0:
+        state.drain_seconds = 0
+    elif state.drain_seconds is None:
+        reason = state.unknown.get("depth") or state.unknown.get("in_per_second") or "It is not draining."
+        state.unknown["drain_seconds"] = reason

@@ -1,0 +1,59 @@
+"""The sampler's per-queue figures."""
+
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from queuescope.shared.base.settings import Settings
+from queuescope.shared.base.snapshots import Snapshot
+from queuescope.shared.runs.figures import RunFigures
+
+WAIT_WINDOW_SECONDS = 15 * 60
+
+
+def fresh_seconds(settings: Settings) -> float:
+    """How old a snapshot may be before its figures count as unknown."""
+    return max(30, 3 * settings.worker_poll_interval_seconds)
+
+
+class Held(BaseModel):
+    reserved: int | None = 0
+    running: int | None = 0
+    delayed: int | None = 0
+    # Why a count is None.
+    reason: str | None = None
+    workers: list[str] = []
+
+
+class Oldest(BaseModel):
+    since: datetime
+    is_lower_bound: bool
+    task_id: str | None = None
+
+
+class HeldWork(Snapshot):
+    """What the last poll of the workers and the broker showed."""
+
+    stored_as = "held_work"
+    workers_replied: list[str] = []
+    # Since when every poll has reached the broker. A worker's silence counts only from then.
+    polling_since: datetime
+    queues: dict[str, Held] = {}
+    # For a queue that no worker holds or lists.
+    others: Held = Held()
+    oldest: dict[str, Oldest] = {}
+
+
+class Flow(BaseModel):
+    in_per_second: float | None
+    out_per_second: float | None
+    recent: RunFigures
+
+
+class Flows(Snapshot):
+    """Rates, and the figures of the last 15 minutes."""
+
+    stored_as = "flows"
+    queues: dict[str, Flow] = {}
+    # Set when events may have been missed in that window.
+    has_gap: bool = False

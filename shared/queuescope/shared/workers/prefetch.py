@@ -1,0 +1,66 @@
+"""How much a worker may take ahead of its slots, worked out from what it reports."""
+
+import re
+from dataclasses import dataclass
+
+from queuescope.shared.workers.reports import WorkerConfig, WorkerReport
+
+DEFAULT_MULTIPLIER = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Prefetch:
+    slots: int
+    multiplier: int  # 0 is unlimited
+    acks_late: bool
+    disabled: bool
+    # The configuration says otherwise, so changing it there would do nothing.
+    set_on_command_line: bool
+
+    @property
+    def window(self) -> int:
+        """The most unacknowledged messages, apart from ETA tasks. 0 is unlimited."""
+        return self.slots if self.disabled else self.slots * self.multiplier
+
+    @property
+    def buffer(self) -> int | None:
+        """The most tasks that can wait behind full slots. None is unlimited."""
+        if not self.window:
+            return None
+        return self.window - self.slots if self.acks_late or self.disabled else self.window
+
+
+def read_prefetch(report: WorkerReport, on_redis: bool) -> Prefetch | None:
+    """None when the worker's replies do not tell."""
+    slots = report.autoscale_max or report.concurrency
+    if not slots or report.prefetch_count is None:
+        return None
+    config = report.config or WorkerConfig()
+    configured = DEFAULT_MULTIPLIER if config.prefetch_multiplier is None else config.prefetch_multiplier
+    multiplier = _multiplier(report, slots, configured, config.eta_task_limit)
+    return Prefetch(
+        slots,
+        multiplier,
+        acks_late=config.acks_late,
+        disabled=config.disable_prefetch and on_redis,
+        set_on_command_line=report.config is not None and multiplier != configured,
+    )
+
+
+def _multiplier(report: WorkerReport, slots: int, configured: int, eta_task_limit: int | None) -> int:
+    """`conf` omits a command-line multiplier, but the prefetch count is slots * multiplier + ETA tasks."""
+    if not report.prefetch_count:
+        return 0
+    delayed = len(report.delayed or ())
+    window = report.prefetch_count - delayed
+    # A limit caps the count and leaves it low afterwards. A long list of ETA tasks is older than the count.
+    blurred = eta_task_limit is not None or report.delayed is None or delayed > 50
+    if window < slots or ((blurred or window % slots) and (delayed or report.delayed is None)):
+        return configured
+    return max(round(window / slots), 1)
+
+
+def is_celery_5_6_or_later(version: str | None) -> bool | None:
+    """That release added worker_disable_prefetch and worker_eta_task_limit. None when it is unknown."""
+    release = re.match(r"\s*v?(\d+)\.(\d+)", version or "")
+    return (int(release[1]), int(release[2])) >= (5, 6) if release else None

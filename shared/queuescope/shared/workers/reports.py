@@ -1,0 +1,110 @@
+"""Workers as they are stored: their heartbeats, and the harmless fields of their last replies."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+
+from queuescope.shared.base.clock import now
+from queuescope.shared.base.database import Database
+from queuescope.shared.base.resources import load_queries
+
+_queries = load_queries(__file__, "workers")
+
+
+class HeldTask(BaseModel):
+    task_id: str
+    task_name: str
+    queue: str | None
+    started_at: datetime | None = None
+    eta: datetime | None = None
+    acknowledged: bool = False
+
+
+class ConsumedQueue(BaseModel):
+    name: str
+    exchange: str
+    exchange_type: str
+    routing_keys: list[str]
+    # RabbitMQ's x-queue-type, when the worker declares one.
+    queue_type: str | None
+    temporary: bool
+
+
+class WorkerConfig(BaseModel):
+    """Fields that the worker's configuration leaves unset are None. Command-line options do not show here."""
+
+    prefetch_multiplier: int | None = None
+    acks_late: bool = False
+    disable_prefetch: bool = False
+    eta_task_limit: int | None = None
+    sends_task_events: bool = False
+    sends_sent_events: bool = False
+    default_queue: str | None = None
+    routed_queues: list[str] = []
+    configured_queues: list[str] = []
+    rate_limits: dict[str, str] = {}
+    late_ack_tasks: list[str] = []
+    task_count: int = 0
+
+
+class WorkerReport(BaseModel):
+    """One poll of a worker. A part whose reply was missing or unreadable is None: unknown, not empty."""
+
+    pid: int | None = None
+    uptime_seconds: int | None = None
+    pool: str | None = None
+    concurrency: int | None = None
+    autoscale_max: int | None = None
+    prefetch_count: int | None = None
+    tasks_started: int | None = None
+    started_names: list[str] = []
+    transport_options: dict[str, Any] | None = None
+    queues: list[ConsumedQueue] | None = None
+    running: list[HeldTask] | None = None
+    reserved: list[HeldTask] | None = None
+    delayed: list[HeldTask] | None = None
+    config: WorkerConfig | None = None
+
+    @property
+    def queue_names(self) -> list[str]:
+        return [queue.name for queue in self.queues or ()]
+
+    @property
+    def held(self) -> list[HeldTask]:
+        return [*(self.running or ()), *(self.reserved or ()), *(self.delayed or ())]
+
+
+class Worker(BaseModel):
+    name: str
+    version: str | None
+    heard_at: datetime | None
+    replied_at: datetime | None
+    # By its own clock: when it last started or reconnected.
+    online_at: datetime | None = None
+    # It sent worker-offline, as a worker does at the start of a warm shutdown, and nothing since.
+    said_goodbye: bool
+    # From its last reply, at `replied_at`.
+    report: WorkerReport | None
+
+    @property
+    def silent_seconds(self) -> float:
+        signs = [sign for sign in (self.heard_at, self.replied_at) if sign]
+        return (now() - max(signs)).total_seconds() if signs else float("inf")
+
+    @property
+    def may_be_solo(self) -> bool:
+        """A busy solo worker sends nothing at all, so its silence proves nothing."""
+        return self.report is None or self.report.pool in (None, "solo")
+
+    def is_online(self, silence_seconds: float) -> bool:
+        return not self.said_goodbye and self.silent_seconds < silence_seconds
+
+    def is_dead(self, silence_seconds: float) -> bool:
+        """Only to be trusted while the sampler has been reaching the broker for that long."""
+        return not (self.said_goodbye or self.may_be_solo) and self.silent_seconds >= silence_seconds
+
+
+async def load_workers(database: Database, seen_within_seconds: float = 7 * 86_400) -> list[Worker]:
+    rows = await database.fetch(_queries["list"], seen_within_seconds)
+    return [Worker.model_validate(dict(row)) for row in rows]
