@@ -12,7 +12,7 @@ from aiohttp import web
 from queuescope.api import service
 from queuescope.api.app import ENDPOINTS, create_app
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.outputs import Output
 from queuescope.api.web.roles import Role
@@ -23,7 +23,7 @@ from tests.support.ports import free_port
 from tests.support.services import ADMIN_TOKEN
 from tests.support.waiting import wait_until
 
-routes = Routes()
+routes = Endpoints()
 
 
 class Options(Input):

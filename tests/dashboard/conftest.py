@@ -1,6 +1,7 @@
 import pytest
 
-from queuescope.api.pages import frame, readings
+from queuescope.api.pages import frame
+from queuescope.api.web import readings
 from tests.dashboard.browsing import Visitor, chromium
 from tests.support.access import add_user
 

@@ -5,10 +5,11 @@ from datetime import timedelta
 
 import pytest
 
-from queuescope.api.pages import readings
 from queuescope.api.pages.charts import depth_chart, trace
 from queuescope.api.pages.formats import FILTERS
 from queuescope.api.pages.sparklines import Sparklines
+from queuescope.api.web import readings
+from queuescope.api.web.context import Context
 from queuescope.shared.base.clock import now
 
 
@@ -63,12 +64,12 @@ async def test_sparklines_that_are_kept_up_equal_ones_read_whole(database):
 
 async def test_a_slow_read_shows_the_last_one_unless_that_is_from_an_earlier_visit(monkeypatch):
     monkeypatch.setattr(readings, "_PATIENCE_SECONDS", 0.01)
-    shared, values = readings.PageReadings(), asyncio.Queue()
+    context, values = Context.of(None, None, None), asyncio.Queue()
 
     async def shown_after(seconds):
         later = now() + timedelta(seconds=seconds)
         monkeypatch.setattr(readings, "now", lambda: later)
-        return (await shared.get("key", values.get, 4)).value
+        return (await readings.page_reading(context, "key", values.get, 4)).value
 
     values.put_nowait("first")
     assert await shown_after(0) == "first"

@@ -14,7 +14,7 @@ from aiohttp import web
 from queuescope.api.pages.formats import FILTERS
 from queuescope.api.web.assets import asset_link
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
 
@@ -30,7 +30,7 @@ class Confirmable(Input):
     confirmed: bool = False
 
 
-class Pages(Routes):
+class Pages(Endpoints):
     def page(self, path: str, role: Role = Role.VIEWER) -> Callable[[_Handler], _Handler]:
         def declare(function: _Handler) -> _Handler:
             @functools.wraps(function)

@@ -4,9 +4,11 @@ from collections import Counter
 
 from aiohttp import web
 
+from queuescope.api.features.held.reading import held_reading
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.routes import held
 from queuescope.api.web.context import Call
+from queuescope.api.web.readings import page_reading
 from queuescope.api.web.roles import Role
 
 routes = Pages()
@@ -18,18 +20,16 @@ class RestoreForm(Confirmable, held.RestoreRequest):
 
 @routes.page("/held")
 async def stuck_page(call: Call, query: held.UnackedQuery) -> web.Response:
-    readings = call.context.page_readings
-    reading = await readings.get(
-        ("stuck", *query), lambda: held.list_unacked(call, query), call.max_age_seconds
+    reading = await page_reading(
+        call.context, ("stuck", *query), lambda: held.list_unacked(call, query), call.max_age_seconds
     )
     return render(call, "stuck", reading=reading, query=query)
 
 
 @routes.page("/held/delayed")
 async def delayed_page(call: Call, query: held.HeldQuery) -> web.Response:
-    readings = call.context.page_readings
-    reading = await readings.get(
-        ("delayed", *query), lambda: held.list_delayed(call, query), call.max_age_seconds
+    reading = await page_reading(
+        call.context, ("delayed", *query), lambda: held.list_delayed(call, query), call.max_age_seconds
     )
     return render(call, "delayed", reading=reading, query=query)
 
@@ -39,6 +39,6 @@ async def restore(call: Call, form: RestoreForm) -> web.Response:
     if form.confirmed:
         return report(call, "sheets/restored", result=await held.restore_unacked(call, form))
     tags = set(form.tags)
-    messages = (await call.context.held.get()).messages or ()
+    messages = (await held_reading(call.context).get()).messages or ()
     states = Counter(str(each.verdict.state) for each in messages if each.entry.tag in tags)
     return render(call, "sheets/restore", tags=form.tags, states=states, gone=len(tags) - states.total())

@@ -12,7 +12,7 @@ from queuescope.api.features.browsing.models import MessagePage, MessageQuery
 from queuescope.api.features.operations.models import Operation, OperationQuery
 from queuescope.api.pages.charts import Chart, depth_chart
 from queuescope.api.pages.frame import Pages, render
-from queuescope.api.pages.readings import Reading, Value
+from queuescope.api.pages.sparklines import read_sparklines
 from queuescope.api.routes.broker import read_broker_health, read_ingest
 from queuescope.api.routes.doctor import read_diagnosis
 from queuescope.api.routes.messages import list_messages, read_census
@@ -20,6 +20,7 @@ from queuescope.api.routes.operations import list_operations
 from queuescope.api.routes.queues import list_queues, read_depth_history
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
+from queuescope.api.web.readings import Reading, Value, page_reading
 from queuescope.api.web.windows import Window
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import NotFound
@@ -54,13 +55,12 @@ class QueueView(MessageQuery, Window):
 
 @routes.page("/")
 async def queues_page(call: Call, query: QueuesView) -> web.Response:
-    context = call.context
     listing, health, diagnosis, ingest, sparklines = await asyncio.gather(
         list_queues(call),
         read_broker_health(call),
         read_diagnosis(call),
         read_ingest(call),
-        context.page_readings.sparklines(context.database, context.settings, call.max_age_seconds),
+        read_sparklines(call),
     )
     wanted = query.q.strip().casefold()
     shown = [queue for queue in listing.queues if wanted in queue.name.casefold()]
@@ -74,7 +74,7 @@ async def queues_page(call: Call, query: QueuesView) -> web.Response:
         health=health,
         diagnosis=diagnosis,
         ingest=ingest,
-        sparklines=sparklines.value,
+        sparklines=sparklines,
         query=query,
     )
 
@@ -121,9 +121,7 @@ async def _scan(
     """An operation outdates the last scan, whoever began it. A scan beside it would only slow it down."""
     if latest and latest.state == "running":
         return Reading(error="The whole queue is read again once the operation has ended.")
-    return await call.context.page_readings.get(
-        (key, latest and latest.operation_id), read, _SCAN_AGE_SECONDS
-    )
+    return await page_reading(call.context, (key, latest and latest.operation_id), read, _SCAN_AGE_SECONDS)
 
 
 async def _messages(call: Call, latest: Operation | None, view: QueueView) -> Reading[MessagePage] | None:
@@ -134,7 +132,7 @@ async def _messages(call: Call, latest: Operation | None, view: QueueView) -> Re
     key, read = ("messages", view.name, *wanted), partial(list_messages, call, view.name, wanted)
     if wanted.task_name or wanted.q:
         return await _scan(call, latest, key, read)
-    return await context.page_readings.get(key, read, call.max_age_seconds)
+    return await page_reading(context, key, read, call.max_age_seconds)
 
 
 async def _chart(call: Call, name: str, window: Window) -> Chart | None:

@@ -13,9 +13,9 @@ from queuescope.api.pages import (
     tasks,
     workers,
 )
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 
-routes = Routes()
+routes = Endpoints()
 for _module in (
     queues,
     queue_actions,

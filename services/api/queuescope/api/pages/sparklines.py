@@ -1,8 +1,11 @@
 """Every queue's depth over the last 24 hours, or over as much of them as is recorded."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from queuescope.api.pages.charts import SPARKLINE_SIZE, Point, Trace, trace
+from queuescope.api.web.context import Call, Kept
+from queuescope.api.web.readings import page_reading
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
@@ -55,3 +58,14 @@ class Sparklines:
             if len(each) > 1
         }
         return self
+
+
+_sparklines = Kept(lambda _: Sparklines())
+
+
+async def read_sparklines(call: Call) -> Sparklines | None:
+    context = call.context
+    update = partial(
+        _sparklines(context).update, context.database, context.settings.queue_sample_interval_seconds
+    )
+    return (await page_reading(context, "sparklines", update, call.max_age_seconds)).value

@@ -10,11 +10,11 @@ from queuescope.api.features.cancelling.models import BulkCancel
 from queuescope.api.features.runs.finding import UNFINISHED, Run, RunFilter, RunQuery, Status, find_runs_by_id
 from queuescope.api.pages.formats import duration
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
-from queuescope.api.pages.readings import Reading
 from queuescope.api.routes.cancels import cancel_tasks
 from queuescope.api.routes.tasks import list_tasks, read_task
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
+from queuescope.api.web.readings import Reading, page_reading
 from queuescope.api.web.roles import Role
 from queuescope.shared.runs.ingest_status import read_ingest_status
 
@@ -42,9 +42,7 @@ class Step:
 async def tasks_page(call: Call, request: web.Request, query: RunQuery) -> web.Response:
     if query.q:
         key = ("search", *query)
-        reading = await call.context.page_readings.get(
-            key, lambda: list_tasks(call, query), call.max_age_seconds
-        )
+        reading = await page_reading(call.context, key, lambda: list_tasks(call, query), call.max_age_seconds)
     else:
         reading = Reading(await list_tasks(call, query))
     runs = reading.value.items if reading.value else []

@@ -5,12 +5,12 @@ from queuescope.api.features.alerts.channels import Channel, ChannelChange, NewC
 from queuescope.api.features.alerts.incidents import IncidentPage, IncidentQuery
 from queuescope.api.features.alerts.rules import Kind, NewRule, Rule, RuleChange
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.outputs import Output
 from queuescope.api.web.roles import Role
 from queuescope.shared.alerts.sending import Outcome
 
-routes = Routes()
+routes = Endpoints()
 
 
 class KindList(Output):

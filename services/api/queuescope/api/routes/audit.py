@@ -3,12 +3,12 @@ from typing import Annotated, Any
 
 from queuescope.api.features.audit.log import AUDIT_QUERIES
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.inputs import AnySpelling, EndMoment, Moment, PageQuery
 from queuescope.api.web.outputs import Output
 from queuescope.api.web.roles import Role
 
-routes = Routes()
+routes = Endpoints()
 
 
 class AuditQuery(PageQuery):

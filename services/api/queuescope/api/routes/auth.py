@@ -2,11 +2,11 @@ from aiohttp import web
 
 from queuescope.api.features.access import sessions
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.outputs import Output
 from queuescope.api.web.roles import Role
 
-routes = Routes()
+routes = Endpoints()
 
 
 class Caller(Output):

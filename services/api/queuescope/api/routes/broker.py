@@ -4,15 +4,16 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
+from queuescope.api.features.health.broker import broker_health
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.roles import Role
 from queuescope.api.web.windows import Window
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.brokers.health import BrokerHealth
 from queuescope.shared.runs.ingest_status import IngestStatus, read_ingest_status
 
-routes = Routes()
+routes = Endpoints()
 _queries = load_queries(__file__, "history")
 
 
@@ -33,7 +34,7 @@ class HealthHistory(BaseModel):
 @routes.get("/api/broker/health", role=Role.VIEWER)
 async def read_broker_health(call: Call) -> BrokerHealth:
     """Answers 200 also when the broker is unreachable."""
-    return await call.context.broker_health.get(call.max_age_seconds)
+    return await broker_health(call.context).get(call.max_age_seconds)
 
 
 @routes.get("/api/broker/history", role=Role.VIEWER)

@@ -3,10 +3,10 @@
 from queuescope.api.features.cancelling import runs
 from queuescope.api.features.cancelling.models import BulkCancel, Cancel, Cancelled
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.roles import Role
 
-routes = Routes()
+routes = Endpoints()
 
 
 @routes.post("/api/tasks/{task_id}/cancel", role=Role.OPERATOR)

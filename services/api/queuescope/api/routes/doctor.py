@@ -18,8 +18,8 @@ from queuescope.api.features.whatif.predict import (
 )
 from queuescope.api.features.whatif.process import predict_apart, recording_of
 from queuescope.api.features.whatif.scenarios import Scenario
-from queuescope.api.web.context import Call, Context
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.context import Call, Context, Kept
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.clock import now
@@ -32,9 +32,10 @@ from queuescope.shared.runs.timings import read_timings
 from queuescope.shared.workers.prefetch import read_prefetch
 from queuescope.shared.workers.reports import load_workers
 
-routes = Routes()
+routes = Endpoints()
 MOST_RUNS = 100_000
 _PATIENCE_SECONDS = 5
+_turn = Kept(lambda _: asyncio.Lock())
 
 
 class Diagnosis(BaseModel):
@@ -95,7 +96,7 @@ async def predict_waits(call: Call, name: str, body: WhatIfBody) -> WhatIfAnswer
 
     One replay runs at a time. A call that has waited five seconds for its turn gets a 429.
     """
-    turn = call.context.what_if_turn
+    turn = _turn(call.context)
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             await turn.acquire()

@@ -6,11 +6,11 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field, StringConstraints
 
-from queuescope.api.features.held.reading import HeldMessage, HeldReading
+from queuescope.api.features.held.reading import HeldMessage, HeldReading, held_reading
 from queuescope.api.features.held.restore import Restoration, restore_messages
 from queuescope.api.features.held.runs import HeldRun, find_held_runs
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.inputs import AnySpelling, Input, PageQuery
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.clock import now
@@ -20,7 +20,7 @@ from queuescope.shared.held.state import HeldState, eta_beyond_visibility_timeou
 from queuescope.shared.protocol.messages import LATEST_EPOCH_SECONDS, moment
 from queuescope.shared.queues.listing import NO_POLL
 
-routes = Routes()
+routes = Endpoints()
 _REDIS_ONLY = (
     "Only Redis shows unacknowledged messages. RabbitMQ requeues them itself when a worker disconnects."
 )
@@ -102,7 +102,7 @@ async def list_unacked(call: Call, query: UnackedQuery) -> UnackedPage:
     """Messages that workers took from Redis and have not acknowledged, oldest first."""
     if not isinstance(call.context.broker, RedisBroker):
         return UnackedPage(supported=False, reason=_REDIS_ONLY)
-    reading = await call.context.held.get(call.max_age_seconds)
+    reading = await held_reading(call.context).get(call.max_age_seconds)
     timeout = reading.visibility_timeout_seconds
     assert reading.messages is not None and timeout is not None
     messages = [message for message in reading.messages if query.queue in (None, message.queue)]
@@ -156,7 +156,7 @@ async def list_delayed(call: Call, query: HeldQuery) -> DelayedPage:
     if not context.broker.reaches_workers:
         reason = f"Workers cannot be asked over the {context.broker.transport} transport."
         return DelayedPage(supported=False, reason=reason)
-    reading = await context.held.get(call.max_age_seconds)
+    reading = await held_reading(context).get(call.max_age_seconds)
     if reading.messages is None and reading.evidence.polling_since is None:
         return DelayedPage(reason=NO_POLL)
     asked_at = now()

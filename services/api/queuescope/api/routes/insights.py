@@ -5,14 +5,14 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.roles import Role
 from queuescope.api.web.windows import Window
 from queuescope.shared.runs.figures import read_run_figures, window_start
 from queuescope.shared.runs.ingest_status import Gap, read_ingest_status
 from queuescope.shared.runs.percentiles import Percentiles
 
-routes = Routes()
+routes = Endpoints()
 
 
 class InsightsQuery(Window):

@@ -5,10 +5,10 @@ from queuescope.api.features.browsing.models import Census, MessagePage, Message
 from queuescope.api.features.operations import requests
 from queuescope.api.features.operations.models import Action, BulkAction, Move, Operation, Removal
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.roles import Role
 
-routes = Routes()
+routes = Endpoints()
 
 
 @routes.get("/api/queues/{name}/messages", role=Role.VIEWER)

@@ -5,17 +5,18 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from queuescope.api.features.metrics.exposition import CONTENT_TYPE
+from queuescope.api.features.metrics.scrape import scrape
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.roles import Role
 
-routes = Routes()
+routes = Endpoints()
 
 
 @routes.get("/metrics", role=Role.VIEWER)
 async def read_metrics(call: Call) -> web.Response:
     """Prometheus's text format. A figure that is unknown has no series."""
-    pieces = await call.context.metrics.get()
+    pieces = await scrape(call.context).get()
 
     async def stream() -> AsyncIterator[bytes]:
         for piece in pieces:

@@ -9,11 +9,11 @@ from queuescope.api.features.operations.models import (
     TaskIdPage,
 )
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.inputs import PageQuery
 from queuescope.api.web.roles import Role
 
-routes = Routes()
+routes = Endpoints()
 
 
 @routes.get("/api/operations", role=Role.VIEWER)

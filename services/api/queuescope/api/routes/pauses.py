@@ -7,18 +7,18 @@ from pydantic import BaseModel, Field
 
 from queuescope.api.features.audit.log import record_audit
 from queuescope.api.web.context import Call, Context
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.errors import BrokerUnavailable, Conflict, NotFound
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.brokers.redis.broker import RedisBroker
-from queuescope.shared.protocol.routing import Routes as QueueRoutes
+from queuescope.shared.protocol.routing import Routes
 from queuescope.shared.queues.pauses import Pauses, Reports, consumers_of
 from queuescope.shared.workers.polls import Poll, bindings_of, poll_workers
 from queuescope.shared.workers.reports import ConsumedQueue, HeldTask, load_workers
 from queuescope.shared.workers.topology import adopt_topology
 
-routes = Routes()
+routes = Endpoints()
 
 
 class Holding(BaseModel):
@@ -124,7 +124,7 @@ async def _result(
     try:
         reports = (await poll_workers(broker, destination=told, bindings=bindings)).reports
         holdings = [_holding(name, queue, reports) for name in sorted(told)]
-        still_held = await _count_still_held(broker, queue, QueueRoutes(bindings), reports, holdings)
+        still_held = await _count_still_held(broker, queue, Routes(bindings), reports, holdings)
         reason = "A worker did not say what it holds." if still_held is None else None
     except BrokerUnavailable as error:
         still_held, reason = None, str(error)
@@ -153,7 +153,7 @@ def _holding(name: str, queue: str, reports: Reports) -> Holding:
 
 
 async def _count_still_held(
-    broker: Broker, queue: str, routes: QueueRoutes, reports: Reports, holdings: list[Holding]
+    broker: Broker, queue: str, routes: Routes, reports: Reports, holdings: list[Holding]
 ) -> int | None:
     if not isinstance(broker, RedisBroker):
         counts = [count for each in holdings for count in (each.reserved, each.delayed)]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from queuescope.api.features.audit.log import record_audit
 from queuescope.api.web.context import Call, Context
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.errors import BrokerUnavailable, Conflict, NotFound
@@ -19,7 +19,7 @@ from queuescope.shared.workers.polls import poll_workers
 from queuescope.shared.workers.reports import WorkerReport, load_workers
 from queuescope.shared.workers.topology import adopt_topology
 
-routes = Routes()
+routes = Endpoints()
 # A prefork pool starts its new processes on a 5 s timer.
 _SETTLE_SECONDS = 8
 _FIXED_POOLS = ("solo", "thread")

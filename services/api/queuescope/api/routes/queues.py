@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.roles import Role
 from queuescope.api.web.windows import Window
 from queuescope.shared.base.errors import Unavailable
@@ -13,7 +13,7 @@ from queuescope.shared.base.resources import load_queries
 from queuescope.shared.queues.listing import QueueList
 from queuescope.shared.workers.topology import adopt_topology
 
-routes = Routes()
+routes = Endpoints()
 _queries = load_queries(__file__, "history")
 
 

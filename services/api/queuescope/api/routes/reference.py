@@ -7,13 +7,13 @@ from aiohttp import web
 
 from queuescope.api.web.assets import asset_link
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Endpoint, Routes
+from queuescope.api.web.endpoints import Endpoint, Endpoints
 from queuescope.api.web.openapi import build_document
 from queuescope.api.web.roles import Role
 
 ENDPOINTS: web.AppKey[Sequence[Endpoint]] = web.AppKey("endpoints")
 
-routes = Routes()
+routes = Endpoints()
 
 
 @routes.get("/api/openapi.json", role=Role.VIEWER)

@@ -2,12 +2,12 @@
 
 from queuescope.api.features.runs.finding import Run, RunPage, RunQuery, find_runs, find_runs_by_id
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.errors import NotFound
 from queuescope.shared.protocol.messages import label
 
-routes = Routes()
+routes = Endpoints()
 
 
 @routes.get("/api/tasks", role=Role.VIEWER)

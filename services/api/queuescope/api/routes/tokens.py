@@ -1,11 +1,11 @@
 from queuescope.api.features.access import tokens
 from queuescope.api.features.access.tokens import CreatedToken, NewToken, Token
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.outputs import Output
 from queuescope.api.web.roles import Role
 
-routes = Routes()
+routes = Endpoints()
 
 
 class TokenList(Output):

@@ -1,12 +1,12 @@
 from queuescope.api.features.access import accounts
 from queuescope.api.features.access.accounts import NewUser, User, UserChange
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.outputs import Output
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.errors import InvalidInput
 
-routes = Routes()
+routes = Endpoints()
 
 
 class UserList(Output):

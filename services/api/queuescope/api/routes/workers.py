@@ -5,14 +5,14 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from queuescope.api.web.context import Call
-from queuescope.api.web.endpoints import Routes
+from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.roles import Role
 from queuescope.shared.brokers.redis.broker import RedisBroker
 from queuescope.shared.queues.listing import NO_POLL
 from queuescope.shared.workers.prefetch import read_prefetch
 from queuescope.shared.workers.reports import HeldTask, Worker, WorkerReport, load_workers
 
-routes = Routes()
+routes = Endpoints()
 _LISTED_SECONDS = 3600
 _LISTED_TASKS = 100
 

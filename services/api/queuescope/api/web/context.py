@@ -1,20 +1,17 @@
 """What a route is given: the service's resources, and who is calling."""
 
-import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from typing import Any, Generic, TypeVar, cast
 
-from queuescope.api.features.held.reading import HeldReading, read_held
-from queuescope.api.features.metrics.scrape import Scraper
-from queuescope.api.pages.readings import PageReadings
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import Forbidden, NotSignedIn
-from queuescope.shared.base.readings import SharedReading
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.brokers.health import BrokerHealth
 from queuescope.shared.queues.listing import QueueReader
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -23,36 +20,37 @@ class Context:
     database: Database
     broker: Broker
     queues: QueueReader
-    broker_health: SharedReading[BrokerHealth]
-    what_if_turn: asyncio.Lock = field(default_factory=asyncio.Lock, kw_only=True)
-    # One walk through a whole queue at a time, so that several together do not crowd out the workers.
-    scan_turn: asyncio.Lock = field(default_factory=asyncio.Lock, kw_only=True)
-    amqp_look_turn: asyncio.Lock = field(default_factory=asyncio.Lock, kw_only=True)
-    operation_tasks: set[asyncio.Task[None]] = field(default_factory=set, kw_only=True)
-    page_readings: PageReadings = field(default_factory=PageReadings, kw_only=True)
+    kept: dict["Kept[Any]", Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, settings: Settings, database: Database, broker: Broker) -> "Context":
-        return cls(
-            settings, database, broker, QueueReader(settings, database, broker), SharedReading(broker.health)
-        )
-
-    @cached_property
-    def held(self) -> SharedReading[HeldReading]:
-        return SharedReading(partial(read_held, self.settings, self.database, self.broker))
-
-    @cached_property
-    def metrics(self) -> SharedReading[list[bytes]]:
-        return SharedReading(Scraper(self.settings, self.database, self.queues, self.broker_health).scrape)
+        return cls(settings, database, broker, QueueReader(settings, database, broker))
 
     def forget_readings(self) -> None:
         """Call after an action, so that nothing shows what was read before it."""
-        self.page_readings.forget()
         self.queues.forget()
-        self.held.forget()
+        for declared, value in self.kept.items():
+            if declared.forget:
+                declared.forget(value)
 
     def link(self, path: str) -> str:
         return self.settings.url_prefix + path
+
+
+class Kept(Generic[_T]):
+    """Something that a feature keeps between requests, such as a lock. Each context makes it on first use.
+
+    After an action, `forget` is called with it.
+    """
+
+    def __init__(self, make: Callable[[Context], _T], forget: Callable[[_T], None] | None = None) -> None:
+        self._make = make
+        self.forget = forget
+
+    def __call__(self, context: Context) -> _T:
+        if self not in context.kept:
+            context.kept[self] = self._make(context)
+        return cast(_T, context.kept[self])
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ class Declaration:
         return guarded
 
 
-class Routes:
+class Endpoints:
     def __init__(self) -> None:
         self.endpoints: list[Endpoint] = []
         self.get = functools.partial(Declaration, self.endpoints, "GET")

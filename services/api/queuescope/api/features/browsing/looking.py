@@ -12,6 +12,7 @@ from queuescope.api.features.browsing.rabbitmq_queues import (
     take_message,
 )
 from queuescope.api.features.browsing.redis_lists import QueueScan, read_lengths
+from queuescope.api.features.browsing.turns import amqp_look_turn, scan_turn
 from queuescope.api.features.runs.finding import find_runs_by_id
 from queuescope.api.web.context import Context
 from queuescope.shared.base.clock import now
@@ -46,7 +47,7 @@ async def list_messages(context: Context, queue: str, query: MessageQuery) -> Me
         await _read_redis(context, broker, queue, query, selector, page)
     elif isinstance(broker, RabbitBroker) and context.settings.queue_browser_amqp:
         # Two looks at once would each hide messages from the other.
-        async with context.amqp_look_turn:
+        async with amqp_look_turn(context):
             await _read_rabbitmq(context, broker, queue, query, selector, page)
     else:
         page.supported = False
@@ -63,7 +64,7 @@ async def take_census(context: Context, queue: str) -> Census:
         return Census(supported=False, reason=_cannot_show(context))
     counts: Counter[str | None] = Counter()
     sizes: Counter[str | None] = Counter()
-    async with context.scan_turn:
+    async with scan_turn(context):
         began, scan = time.monotonic(), QueueScan(broker, await read_lengths(context, broker, queue))
         async for _, entries in scan.chunks():
             for raw in entries:
@@ -132,7 +133,7 @@ async def _read_redis(
                 add(position, raw)
         return
     found = 0
-    async with context.scan_turn:
+    async with scan_turn(context):
         began, scan = time.monotonic(), QueueScan(broker, await read_lengths(context, broker, queue))
         async for first, entries in scan.chunks():
             matches = selector.select(entries)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
+from queuescope.api.web.context import Context
+from queuescope.api.web.readings import shared_reading
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.settings import Settings
-from queuescope.shared.brokers.base import Broker
 from queuescope.shared.brokers.redis.broker import RedisBroker
 from queuescope.shared.brokers.redis.unacked import Unacked
 from queuescope.shared.held.state import Evidence, Verdict, shortest_visibility_timeout
@@ -52,7 +53,9 @@ async def stored_evidence(settings: Settings, database: Database) -> Evidence:
     )
 
 
-async def read_held(settings: Settings, database: Database, broker: Broker) -> HeldReading:
+@shared_reading
+async def held_reading(context: Context) -> HeldReading:
+    settings, database, broker = context.settings, context.database, context.broker
     evidence = await stored_evidence(settings, database)
     if not isinstance(broker, RedisBroker):
         return HeldReading(evidence)

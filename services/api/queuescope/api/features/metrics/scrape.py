@@ -4,17 +4,15 @@ import asyncio
 from datetime import timedelta
 from itertools import chain
 
+from queuescope.api.features.health.broker import broker_health
 from queuescope.api.features.metrics import gauges
 from queuescope.api.features.metrics.exposition import encoded, family, single
 from queuescope.api.features.metrics.task_counters import TaskCounters
+from queuescope.api.web.context import Context, Kept
+from queuescope.api.web.readings import shared_reading
 from queuescope.shared.base.clock import now
-from queuescope.shared.base.database import Database
-from queuescope.shared.base.readings import SharedReading
 from queuescope.shared.base.resources import load_queries
-from queuescope.shared.base.settings import Settings
-from queuescope.shared.brokers.health import BrokerHealth
 from queuescope.shared.doctor.findings import Findings
-from queuescope.shared.queues.listing import QueueReader
 from queuescope.shared.queues.snapshots import WAIT_WINDOW_SECONDS, fresh_seconds
 from queuescope.shared.runs.ingest_status import read_ingest_status
 from queuescope.shared.workers.reports import load_workers
@@ -23,58 +21,51 @@ from queuescope.shared.workers.reports import load_workers
 GONE_WORKER_SECONDS = 5 * 60
 
 _queries = load_queries(__file__, "metrics")
+_counters = Kept(lambda context: TaskCounters(context.database))
 
 
-class Scraper:
-    def __init__(
-        self, settings: Settings, database: Database, queues: QueueReader, health: SharedReading[BrokerHealth]
-    ) -> None:
-        self._settings = settings
-        self._database = database
-        self._queues = queues
-        self._health = health
-        self._counters = TaskCounters(database)
+@shared_reading
+async def scrape(context: Context) -> list[bytes]:
+    """The text in pieces, which are never joined, since together they can be many megabytes."""
+    state, counters = await asyncio.gather(_render_state(context), _counters(context).render())
+    return [state, *counters]
 
-    async def scrape(self) -> list[bytes]:
-        """The text in pieces, which are never joined, since together they can be many megabytes."""
-        state, counters = await asyncio.gather(self._render_state(), self._counters.render())
-        return [state, *counters]
 
-    async def _render_state(self) -> bytes:
-        settings, database = self._settings, self._database
-        listing, health = await asyncio.gather(self._queues.read(), self._health.get())
-        work = await self._queues.held_work()
-        workers = await load_workers(database, settings.worker_silence_seconds + GONE_WORKER_SECONDS)
-        ingest = await read_ingest_status(database, now() - timedelta(seconds=WAIT_WINDOW_SECONDS))
-        rules = await database.fetch(_queries["rules"], fresh_seconds(settings))
-        incidents = await database.fetch(_queries["incidents"], fresh_seconds(settings))
-        channels = await database.fetch(_queries["channels"])
-        alerts = [
-            family(
-                "queuescope_incidents_open",
-                "Open incidents of an enabled alert rule.",
-                [({"rule": name, "kind": kind, "queue": queue}, n) for name, kind, queue, n in incidents],
-            ),
-            family(
-                "queuescope_alert_rule_unchecked",
-                "1 if all or part of the rule could not be checked.",
-                [({"rule": rule["name"], "kind": rule["kind"]}, rule["unchecked"]) for rule in rules],
-            ),
-            family(
-                "queuescope_alert_deliveries_failing",
-                "Notifications that failed and are being retried.",
-                [({"channel": name}, failing) for name, failing in channels],
-            ),
-            single(
-                "queuescope_sampler_up", "1 if a sampler leads.", await database.fetchval(_queries["sampler"])
-            ),
-        ]
-        families = chain(
-            gauges.queue_families(listing, work),
-            gauges.worker_families(workers, work, settings.worker_silence_seconds),
-            gauges.broker_families(health, listing.broker.unsupported),
-            gauges.finding_families(await Findings.load_fresh(database, settings)),
-            gauges.ingest_families(ingest),
-            alerts,
-        )
-        return encoded("".join(families))
+async def _render_state(context: Context) -> bytes:
+    settings, database = context.settings, context.database
+    listing, health = await asyncio.gather(context.queues.read(), broker_health(context).get())
+    work = await context.queues.held_work()
+    workers = await load_workers(database, settings.worker_silence_seconds + GONE_WORKER_SECONDS)
+    ingest = await read_ingest_status(database, now() - timedelta(seconds=WAIT_WINDOW_SECONDS))
+    rules = await database.fetch(_queries["rules"], fresh_seconds(settings))
+    incidents = await database.fetch(_queries["incidents"], fresh_seconds(settings))
+    channels = await database.fetch(_queries["channels"])
+    alerts = [
+        family(
+            "queuescope_incidents_open",
+            "Open incidents of an enabled alert rule.",
+            [({"rule": name, "kind": kind, "queue": queue}, n) for name, kind, queue, n in incidents],
+        ),
+        family(
+            "queuescope_alert_rule_unchecked",
+            "1 if all or part of the rule could not be checked.",
+            [({"rule": rule["name"], "kind": rule["kind"]}, rule["unchecked"]) for rule in rules],
+        ),
+        family(
+            "queuescope_alert_deliveries_failing",
+            "Notifications that failed and are being retried.",
+            [({"channel": name}, failing) for name, failing in channels],
+        ),
+        single(
+            "queuescope_sampler_up", "1 if a sampler leads.", await database.fetchval(_queries["sampler"])
+        ),
+    ]
+    families = chain(
+        gauges.queue_families(listing, work),
+        gauges.worker_families(workers, work, settings.worker_silence_seconds),
+        gauges.broker_families(health, listing.broker.unsupported),
+        gauges.finding_families(await Findings.load_fresh(database, settings)),
+        gauges.ingest_families(ingest),
+        alerts,
+    )
+    return encoded("".join(families))

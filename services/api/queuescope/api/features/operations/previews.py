@@ -4,6 +4,7 @@ from collections import Counter
 
 from queuescope.api.features.browsing.models import MessageFilter
 from queuescope.api.features.browsing.redis_lists import QueueScan, read_lengths
+from queuescope.api.features.browsing.turns import scan_turn
 from queuescope.api.features.cancelling.held import find_held
 from queuescope.api.features.operations.journal import Plan
 from queuescope.api.features.operations.models import Operation
@@ -50,7 +51,7 @@ async def preview(context: Context, plan: Plan) -> Operation:
 async def _count_matches(context: Context, broker: RedisBroker, plan: Plan, answer: Operation) -> None:
     selector = plan.selector(context)
     in_workflow: Counter[bool | None] = Counter()
-    async with context.scan_turn:
+    async with scan_turn(context):
         async for _, entries in QueueScan(broker, await read_lengths(context, broker, plan.queue)).chunks():
             answer.scanned += len(entries)
             matches = entries if selector.selects_all else [entries[at] for at, _ in selector.select(entries)]

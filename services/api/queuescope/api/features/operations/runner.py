@@ -13,7 +13,7 @@ from queuescope.api.features.operations.marking import mark_runs, mark_runs_mean
 from queuescope.api.features.operations.on_rabbitmq import RabbitWork
 from queuescope.api.features.operations.on_redis import RedisWork
 from queuescope.api.features.operations.still_held import count_still_held
-from queuescope.api.web.context import Context
+from queuescope.api.web.context import Context, Kept
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import (
     BrokerUnavailable,
@@ -37,6 +37,7 @@ _TAKE_OVER_SECONDS = 0.5
 _PURGE_SECONDS = 8
 
 _log = structlog.get_logger()
+_running: Kept[set[asyncio.Task[None]]] = Kept(lambda _: set())
 
 
 async def start(context: Context, plan: Plan) -> tuple[str, "asyncio.Task[None]"]:
@@ -64,14 +65,14 @@ async def running_operations(context: Context) -> AsyncIterator[None]:
         async with in_background(repeat("take_over_operations", _TAKE_OVER_SECONDS, take_over)):
             yield
     finally:
-        while pending := [task for task in context.operation_tasks if task.cancel()]:
+        while pending := [task for task in _running(context) if task.cancel()]:
             await asyncio.wait(pending, timeout=2)
 
 
 def _spawn(job: Job) -> "asyncio.Task[None]":
     task = asyncio.create_task(_attempt(job))
-    job.context.operation_tasks.add(task)
-    task.add_done_callback(job.context.operation_tasks.discard)
+    _running(job.context).add(task)
+    task.add_done_callback(_running(job.context).discard)
     return task
 
 

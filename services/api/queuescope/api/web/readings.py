@@ -1,17 +1,17 @@
-"""Costly readings that all open pages share, so that more viewers do not mean more work."""
+"""Costly readings that requests share, so that more viewers do not mean more work. Actions drop them."""
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any, Generic, TypeVar
 
-from queuescope.api.pages.sparklines import Sparklines
+from queuescope.api.web.context import Context, Kept
 from queuescope.shared.base.clock import now
-from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import QueuescopeError
-from queuescope.shared.base.settings import Settings
+from queuescope.shared.base.readings import SharedReading
 
 _MOST_READINGS = 200
 _PATIENCE_SECONDS = 0.7
@@ -54,15 +54,13 @@ class _Slot:
         self.last = Reading(value, error, began, (now() - began).total_seconds())
 
 
-class PageReadings:
+class _PageReadings:
     def __init__(self) -> None:
         self._slots: OrderedDict[Hashable, _Slot] = OrderedDict()
-        self._sparklines = Sparklines()
 
     async def get(
         self, key: Hashable, read: Callable[[], Awaitable[Value]], max_age_seconds: float
     ) -> Reading[Value]:
-        """A slow read goes on behind the page, which shows the one before it meanwhile."""
         slot = self._slots.setdefault(key, _Slot())
         self._slots.move_to_end(key)
         if len(self._slots) > _MOST_READINGS:
@@ -77,14 +75,20 @@ class PageReadings:
                 task.result()
         return slot.last
 
-    async def sparklines(
-        self, database: Database, settings: Settings, max_age_seconds: float
-    ) -> Reading[Sparklines]:
-        interval_seconds = settings.queue_sample_interval_seconds
-        return await self.get(
-            "sparklines", lambda: self._sparklines.update(database, interval_seconds), max_age_seconds
-        )
-
     def forget(self) -> None:
-        """Call after an action."""
         self._slots.clear()
+
+
+_page_readings = Kept(lambda _: _PageReadings(), forget=_PageReadings.forget)
+
+
+async def page_reading(
+    context: Context, key: Hashable, read: Callable[[], Awaitable[Value]], max_age_seconds: float
+) -> Reading[Value]:
+    """For a page that must not wait: a slow read goes on behind it, and it shows the one before meanwhile."""
+    return await _page_readings(context).get(key, read, max_age_seconds)
+
+
+def shared_reading(read: Callable[[Context], Coroutine[Any, Any, Value]]) -> Kept[SharedReading[Value]]:
+    """Declares a reading that callers wait for. Use it as `await reading(context).get(max_age_seconds)`."""
+    return Kept(lambda context: SharedReading(partial(read, context)), forget=SharedReading.forget)
