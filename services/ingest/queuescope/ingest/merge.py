@@ -32,14 +32,7 @@ _pack = msgpack.Packer().pack
 _kind = itemgetter(1)
 _EXCEPTION_CLASS = re.compile(r"[A-Za-z_][\w.]{0,79}")
 
-# In the order of the merged_run type.
-COLUMNS = (
-    "task_id", "first_seen_at", "last_event_at", "search_text", "task_name", "queue", "queue_named_at",
-    "status", "marked_at", "worker", "retries", "eta", "sent_at", "received_at", "started_at", "finished_at",
-    "runtime_seconds", "wait_seconds", "buffer_wait_seconds", "root_id", "parent_id", "args", "kwargs",
-    "result", "exception", "traceback", "history",
-)  # fmt: skip
-# A value for each of COLUMNS, and the change as plain tuples in the shape of `Tally`.
+# A value for each of `writes.COLUMNS`, and the change as plain tuples in the shape of `Tally`.
 Merged = tuple[tuple[Any, ...], tuple[tuple[Any, ...], ...]]
 
 

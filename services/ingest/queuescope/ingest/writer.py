@@ -9,12 +9,13 @@ import msgpack
 import structlog
 
 from queuescope.ingest.batch import Batch, News
-from queuescope.ingest.merge import COLUMNS, Merged, Stored, merge
+from queuescope.ingest.merge import Merged, Stored, merge
 from queuescope.ingest.stamps import use_stamps
 from queuescope.shared.base.database import Connection, Database
 from queuescope.shared.base.masking import describe_error
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.service import Trouble
+from queuescope.shared.runs.writes import copy_runs, insert_runs, update_runs
 
 _runs = load_queries(__file__, "runs")
 _progress = load_queries(__file__, "progress")
@@ -89,9 +90,9 @@ class Writer:
                     (changed if before else new)[task_id] = merged
             outrun = await self._insert(connection, new) if new else set()
             if changed:
-                versions = zip(*(stored[task_id][1:3] for task_id in changed), strict=True)
+                read = [stored[task_id] for task_id in changed]
                 rows = [row for row, _ in changed.values()]
-                updated = await connection.fetchval(_runs["update_runs"], *versions, rows)
+                updated = await update_runs(connection, read, rows)
                 if len(updated) < len(changed):
                     outrun |= changed.keys() - updated
             written = (new | changed).items()
@@ -104,6 +105,6 @@ class Writer:
     async def _insert(self, connection: Connection, new: dict[str, Merged]) -> set[str]:
         rows = [row for row, _ in new.values()]
         if time.monotonic() >= self._copy_from:
-            await connection.copy_records_to_table("runs", records=rows, columns=COLUMNS)
+            await copy_runs(connection, rows)
             return set()
-        return set(new.keys() - await connection.fetchval(_runs["insert_runs"], rows))
+        return set(new.keys() - await insert_runs(connection, rows))

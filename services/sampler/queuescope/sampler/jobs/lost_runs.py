@@ -15,6 +15,7 @@ from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.brokers.redis.broker import RedisBroker
 from queuescope.shared.runs.ingest_status import read_ingest_status
+from queuescope.shared.runs.writes import mark_lost
 
 # Deeper queues are not searched; their runs wait until the queue is shorter.
 _DEEPEST_SEARCH = 2_000
@@ -134,10 +135,7 @@ class LostRunFinder:
         if not suspects:
             self._resume_at = runs[-1].first_seen_at if len(runs) == _RUNS_PER_SWEEP else None
         if lost:
-            ids, event_times = [run.task_id for run in lost], [run.last_event_at for run in lost]
-            _log.info(
-                "runs_lost", count=await self._database.execute(_queries["mark_lost"], ids, event_times)
-            )
+            _log.info("runs_lost", count=await mark_lost(self._database, lost))
 
     def _searchable(self, ready: int | None) -> bool:
         return ready is not None and ready <= (

@@ -1,10 +1,14 @@
 """Deletes what has outlived its retention, in batches that hold no lock for long."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
+
 from pydantic import BaseModel
 
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.settings import Settings
+from queuescope.shared.runs.writes import delete_expired
 
 _BATCH_ROWS = 5_000
 # A row of the trash holds up to a few megabytes.
@@ -21,19 +25,12 @@ class Pruned(BaseModel):
 
 async def prune(settings: Settings, database: Database) -> Pruned:
     async def delete(name: str, older_than_days: float, batch_rows: int = _BATCH_ROWS) -> int:
-        """0 days keeps all."""
-        total = 0
-        while older_than_days:
-            deleted = await database.execute(_queries[name], older_than_days * _DAY_SECONDS, batch_rows)
-            total += deleted
-            if deleted < batch_rows:
-                break
-        return total
+        return await _in_batches(partial(database.execute, _queries[name]), older_than_days, batch_rows)
 
     sample_days, run_days = settings.queue_sample_retention_days, settings.run_retention_days
     pruned = Pruned(
         samples_deleted=await delete("queue_samples", sample_days),
-        runs_deleted=await delete("runs", run_days),
+        runs_deleted=await _in_batches(partial(delete_expired, database), run_days, _BATCH_ROWS),
     )
     await delete("broker_samples", sample_days)
     await delete("rollups", run_days)
@@ -48,3 +45,16 @@ async def prune(settings: Settings, database: Database) -> Pruned:
     if run_days:
         await database.execute(_queries["coverage"], run_days * _DAY_SECONDS)
     return pruned
+
+
+async def _in_batches(
+    delete: Callable[[float, int], Awaitable[int]], older_than_days: float, batch_rows: int
+) -> int:
+    """0 days keeps all."""
+    total = 0
+    while older_than_days:
+        deleted = await delete(older_than_days * _DAY_SECONDS, batch_rows)
+        total += deleted
+        if deleted < batch_rows:
+            break
+    return total

@@ -12,6 +12,7 @@ from queuescope.shared.brokers.redis.unacked import CHUNK_BYTES, READ_FIELDS
 from queuescope.shared.protocol.entries import Selector
 from queuescope.shared.protocol.messages import UNREADABLE
 from queuescope.shared.protocol.rewriting import expired, past_expiry
+from queuescope.shared.runs.writes import request_cancels
 from queuescope.shared.workers.revokes import send_revokes
 
 _TAGS_PER_CALL = 500
@@ -38,7 +39,7 @@ async def expire_held(
     async for task_ids, changes in _plan_expiries(context, broker, selector, expiry, queue):
         if revoke:
             # First, because a repeat after a crash skips what is rewritten.
-            await context.database.execute(QUERIES["store"], task_ids)
+            await request_cancels(context.database, task_ids)
             await send_revokes(broker, task_ids)
         replaced = await broker.link.run(_REPLACE_HELD, _keys(broker), changes)
         rewritten.update(task_id for task_id, done in zip(task_ids, replaced, strict=True) if done)

@@ -21,6 +21,7 @@ from queuescope.shared.brokers.redis.broker import RedisBroker
 from queuescope.shared.protocol.entries import Selector, spellings
 from queuescope.shared.protocol.messages import label
 from queuescope.shared.protocol.rewriting import past_expiry
+from queuescope.shared.runs.writes import request_cancels
 from queuescope.shared.workers.revokes import send_revokes
 
 
@@ -95,7 +96,7 @@ async def _cancel(
         raise Conflict(f"Workers cannot be told of a cancel over the {broker.transport} transport.")
     task_ids = [run["task_id"] for run in runs]
     await broker.ping()
-    await context.database.execute(QUERIES["store"], task_ids)
+    await request_cancels(context.database, task_ids)
     details = {"task_ids": task_ids, "terminate": options.terminate}
     try:
         await send_revokes(broker, task_ids, terminate=options.terminate)

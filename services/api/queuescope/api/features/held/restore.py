@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from queuescope.api.features.audit.log import record_audit
 from queuescope.api.features.held.reading import HeldMessage, stored_evidence
-from queuescope.api.features.held.runs import find_held_runs, mark_queued
+from queuescope.api.features.held.runs import find_held_runs
 from queuescope.api.web.context import Call, Context
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import BrokerUnavailable, Conflict
@@ -18,6 +18,7 @@ from queuescope.shared.held.state import Evidence, HeldState
 from queuescope.shared.held.verdicts import judge_all
 from queuescope.shared.protocol.redelivery import redelivered_message
 from queuescope.shared.protocol.routing import Routes
+from queuescope.shared.runs.writes import mark_queued
 from queuescope.shared.workers.polls import Poll, poll_workers
 from queuescope.shared.workers.reports import Worker
 from queuescope.shared.workers.topology import adopt_topology

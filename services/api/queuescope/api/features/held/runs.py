@@ -1,10 +1,10 @@
 """The runs of held messages."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-from queuescope.shared.base.database import Connection, Database
+from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
 
 _queries = load_queries(__file__, "held")
@@ -19,8 +19,3 @@ class HeldRun(NamedTuple):
 
 async def find_held_runs(database: Database, task_ids: Iterable[str]) -> dict[str, HeldRun]:
     return {row[0]: HeldRun(*row) for row in await database.fetch(_queries["list_runs"], list(task_ids))}
-
-
-async def mark_queued(connection: Connection, queues: Mapping[HeldRun, str], restored_at: datetime) -> None:
-    ids, event_times = [run.task_id for run in queues], [run.last_event_at for run in queues]
-    await connection.execute(_queries["mark_queued"], ids, list(queues.values()), event_times, restored_at)

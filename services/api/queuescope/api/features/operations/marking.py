@@ -6,6 +6,7 @@ import asyncpg
 
 from queuescope.api.features.operations.journal import Job
 from queuescope.shared.base.resources import load_queries
+from queuescope.shared.runs.writes import Change, mark_chunk
 
 _PARALLEL_CHUNKS = 2
 _queries = load_queries(__file__, "marking")
@@ -30,18 +31,17 @@ async def mark_runs_meanwhile(job: Job) -> None:
 
 
 async def _mark_chunks(job: Job) -> None:
-    change = "remove" if job.kind in ("delete", "purge") else job.kind
-    arguments = (job.target, change, job.queue) if change == "move" else (job.queue, change)
+    change: Change = "remove" if job.kind in ("delete", "purge") else job.kind
     while True:
         try:
             async with job.context.database.transaction() as connection:
                 number = await connection.fetchval(_queries["claim_chunk"], job.id)
                 if number is None:
                     return
-                status = await connection.execute(
-                    _queries["upsert"] + _queries[change], job.id, number, *arguments
+                changed = await mark_chunk(
+                    connection, job.id, number, change, queue=job.queue, target=job.target
                 )
-                await connection.execute(_queries["count"], job.id, int(status.rpartition(" ")[2]))
+                await connection.execute(_queries["count"], job.id, changed)
         except asyncpg.DeadlockDetectedError:
             # Ingest inserts the new runs before it updates the others, which is not quite our order.
             continue

@@ -8,13 +8,3 @@ WHERE status IN ('queued', 'started', 'retried')
   AND ($3::timestamptz IS NULL OR first_seen_at >= $3)
 ORDER BY first_seen_at
 LIMIT $4;
-
--- name: mark_lost
--- Marking at the last event's own time lets any later event correct it, whatever the worker's clock says.
-UPDATE runs SET status = 'lost', marked_at = last_event_at + interval '1 microsecond'
-WHERE task_id IN (
-    SELECT task_id FROM runs JOIN unnest($1::text[], $2::timestamptz[]) AS missing (task_id, last_event_at)
-        USING (task_id, last_event_at)
-    WHERE status IN ('queued', 'started', 'retried')
-    FOR NO KEY UPDATE OF runs SKIP LOCKED
-);

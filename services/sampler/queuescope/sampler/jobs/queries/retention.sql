@@ -1,15 +1,5 @@
 -- Each deletes at most $2 rows that are more than $1 seconds old.
 
--- name: runs
--- A task with a distant ETA can outlive the retention before it has even started.
-DELETE FROM runs WHERE ctid = ANY(ARRAY(
-    SELECT ctid FROM runs
-    WHERE first_seen_at < now() - make_interval(secs => $1)
-      AND greatest(last_event_at, CASE WHEN finished_at IS NULL THEN eta END) < now() - make_interval(secs => $1)
-    ORDER BY first_seen_at LIMIT $2
-    FOR UPDATE SKIP LOCKED
-));
-
 -- name: queue_samples
 DELETE FROM queue_samples WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM queue_samples WHERE sampled_at < now() - make_interval(secs => $1) LIMIT $2
