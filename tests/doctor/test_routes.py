@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from click.testing import CliRunner
 
-from queuescope.api.routes import doctor as doctor_routes
+from queuescope.api.features.whatif import answer as what_if_answer
 from queuescope.cli.main import cli
 from queuescope.shared.base.clock import now
 from queuescope.shared.doctor.findings import Finding, Findings, Fix
@@ -114,7 +114,7 @@ async def test_what_if_replays_the_queue_on_its_present_workers(api, database):
 
 
 async def test_what_if_takes_the_latest_runs_and_the_last_workers(api, database, monkeypatch):
-    monkeypatch.setattr(doctor_routes, "MOST_RUNS", 60)
+    monkeypatch.setattr(what_if_answer, "MOST_RUNS", 60)
     await database.execute(INSERT_RUNS, QUEUE, 900)
     await add_worker(database, "last", 4, version=None, seconds_ago=600)
     await add_worker(database, "older", 4, seconds_ago=6000)
@@ -135,7 +135,7 @@ async def test_what_if_takes_the_latest_runs_and_the_last_workers(api, database,
 
 
 async def test_what_if_calls_do_not_pile_up(api, database, monkeypatch):
-    monkeypatch.setattr(doctor_routes, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(what_if_answer, "_PATIENCE_SECONDS", 0.05)
     async with database.transaction() as connection:
         await connection.execute("LOCK TABLE runs")
         calls = [asyncio.create_task(api.request("POST", WHAT_IF)) for _ in range(4)]

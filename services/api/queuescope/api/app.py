@@ -6,60 +6,18 @@ from collections.abc import Awaitable, Callable, Sequence
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from queuescope.api import pages, routes
 from queuescope.api.features.access.callers import identify_caller
-from queuescope.api.pages import site
 from queuescope.api.pages.sign_in import render_failure
-from queuescope.api.routes import (
-    alerts,
-    audit,
-    auth,
-    broker,
-    cancels,
-    doctor,
-    held,
-    insights,
-    messages,
-    metrics,
-    operations,
-    pauses,
-    pools,
-    queues,
-    reference,
-    tasks,
-    tokens,
-    users,
-    workers,
-)
+from queuescope.api.routes import reference
 from queuescope.api.web.assets import serve_asset
 from queuescope.api.web.context import Call, Context
-from queuescope.api.web.endpoints import PATH_PARAMETER, Endpoint
+from queuescope.api.web.endpoints import PATH_PARAMETER, Endpoint, find_endpoints
 from queuescope.api.web.failures import MAX_BODY_BYTES, Failure, describe_failure
 from queuescope.shared.base.errors import Unavailable
 from queuescope.shared.base.service import database_problem, probe_routes
 
-ROUTE_MODULES = (
-    queues,
-    messages,
-    operations,
-    cancels,
-    held,
-    pauses,
-    pools,
-    tasks,
-    workers,
-    insights,
-    doctor,
-    broker,
-    alerts,
-    metrics,
-    audit,
-    auth,
-    users,
-    tokens,
-    reference,
-    site,
-)
-ENDPOINTS: Sequence[Endpoint] = [each for module in ROUTE_MODULES for each in module.routes.endpoints]
+ENDPOINTS: Sequence[Endpoint] = [*find_endpoints(routes), *find_endpoints(pages)]
 
 # Answers a failure outside the JSON API: with an error page, or a redirect to sign-in.
 PageFailureRenderer = Callable[[Call, web.Request, Failure], Awaitable[web.StreamResponse]]

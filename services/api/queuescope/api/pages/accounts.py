@@ -2,11 +2,11 @@
 
 from aiohttp import web
 
+from queuescope.api.features.access import accounts, sessions, tokens
 from queuescope.api.features.access.accounts import NewUser, UserChange
 from queuescope.api.features.access.sessions import PasswordChange
 from queuescope.api.features.access.tokens import NewToken
 from queuescope.api.pages.frame import Confirmable, Pages, ask, done, link, render, report
-from queuescope.api.routes import auth, tokens, users
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
@@ -21,19 +21,20 @@ class OneUser(Input):
 
 @routes.page("/access", Role.ADMIN)
 async def access_page(call: Call) -> web.Response:
-    listed_users, listed_tokens = await users.list_users(call), await tokens.list_tokens(call)
-    return render(call, "access", users=listed_users.items, tokens=listed_tokens.items, roles=list(Role))
+    database = call.context.database
+    users, listed_tokens = await accounts.list_users(database), await tokens.list_tokens(database)
+    return render(call, "access", users=users, tokens=listed_tokens, roles=list(Role))
 
 
 @routes.post("/users", role=Role.ADMIN)
 async def add_user(call: Call, form: NewUser) -> web.Response:
-    user = await users.add_user(call, form)
+    user = await accounts.add_user(call.context.database, call.username, form)
     return done(call, f"Added {user.username}", f"They can sign in now, with the {user.role} role.")
 
 
 @routes.post("/users/change", role=Role.ADMIN)
 async def change_user(call: Call, query: OneUser, form: UserChange) -> web.Response:
-    user = await users.change_user(call, query.username, form)
+    user = await accounts.change_user(call.context.database, call.username, query.username, form)
     ended = " The new password ended their sessions." if form.password else ""
     return done(call, f"Changed {user.username}", f"They have the {user.role} role.{ended}")
 
@@ -43,18 +44,21 @@ async def remove_user(call: Call, query: OneUser, form: Confirmable) -> web.Resp
     if not form.confirmed:
         action = link(call, "/users/remove", username=query.username)
         return ask(call, f"Remove {query.username}?", "Their sessions end at once.", "Remove user", action)
-    await users.remove_user(call, query.username)
+    await accounts.remove_user(call.context.database, call.username, query.username)
     return done(call, f"Removed {query.username}")
 
 
 @routes.post("/tokens", role=Role.ADMIN)
 async def create_token(call: Call, form: NewToken) -> web.Response:
-    return report(call, "sheets/token", token=await tokens.create_token(call, form))
+    return report(
+        call, "sheets/token", token=await tokens.create_token(call.context.database, call.username, form)
+    )
 
 
 @routes.post("/tokens/{token_id}/revoke", role=Role.ADMIN)
 async def revoke_token(call: Call, token_id: int, form: Confirmable) -> web.Response:
-    token = next((each for each in (await tokens.list_tokens(call)).items if each.id == token_id), None)
+    listed = await tokens.list_tokens(call.context.database)
+    token = next((each for each in listed if each.id == token_id), None)
     if not token:
         raise NotFound("That token is already revoked.")
     if not form.confirmed:
@@ -62,7 +66,7 @@ async def revoke_token(call: Call, token_id: int, form: Confirmable) -> web.Resp
         return ask(
             call, f"Revoke {token.name}?", detail, "Revoke token", link(call, f"/tokens/{token_id}/revoke")
         )
-    await tokens.revoke_token(call, token_id)
+    await tokens.revoke_token(call.context.database, call.username, token_id)
     return done(call, f"Revoked {token.name}")
 
 
@@ -73,5 +77,5 @@ async def account_page(call: Call) -> web.Response:
 
 @routes.post("/account/password", role=Role.VIEWER)
 async def change_password(call: Call, form: PasswordChange) -> web.Response:
-    await auth.change_own_password(call, form)
+    await sessions.change_own_password(call, form)
     return done(call, "Password changed", "Your other sessions have ended.")

@@ -5,11 +5,11 @@ from typing import Any
 from aiohttp import web
 from pydantic import ConfigDict
 
+from queuescope.api.features.alerts import channels, incidents, rules
 from queuescope.api.features.alerts.channels import ChannelChange, NewChannel
 from queuescope.api.features.alerts.incidents import IncidentQuery
 from queuescope.api.features.alerts.rules import NewRule, RuleChange
 from queuescope.api.pages.frame import Confirmable, Pages, ask, done, link, render
-from queuescope.api.routes import alerts
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
@@ -46,31 +46,33 @@ class ChannelForm(Confirmable, ChannelChange):
 
 @routes.page("/alerts")
 async def incidents_page(call: Call, query: IncidentQuery) -> web.Response:
-    incidents, rules = await alerts.list_incidents(call, query), await alerts.list_rules(call)
-    return render(call, "incidents", incidents=incidents, rules=rules.items, query=query)
+    listed = await incidents.list_incidents(call.context, query)
+    return render(
+        call, "incidents", incidents=listed, rules=await rules.list_rules(call.context), query=query
+    )
 
 
 @routes.page("/alerts/rules")
 async def rules_page(call: Call) -> web.Response:
-    return render(call, "rules", rules=(await alerts.list_rules(call)).items, **await _rule_choices(call))
+    return render(call, "rules", rules=await rules.list_rules(call.context), **await _rule_choices(call))
 
 
 @routes.page("/alerts/channels")
 async def channels_page(call: Call) -> web.Response:
-    return render(call, "channels", channels=(await alerts.list_channels(call)).items)
+    return render(call, "channels", channels=await channels.list_channels(call.context.database))
 
 
 @routes.post("/alerts/rules", role=Role.ADMIN)
 async def save_rule(call: Call, query: RuleChoice, form: RuleForm) -> web.Response:
     if not form.confirmed:
-        stored = await alerts.read_rule(call, query.id) if query.id else None
+        stored = await rules.read_rule(call.context, query.id) if query.id else None
         return render(call, "sheets/rule", rule=stored, query=query, **await _rule_choices(call))
     values = form.model_dump(include={"name", "queue_pattern", "channels", "enabled"})
     values |= {"kind": query.kind, "parameters": form.model_extra}
     if query.id:
-        rule = await alerts.change_rule(call, query.id, RuleChange.parse(values))
+        rule = await rules.change_rule(call, query.id, RuleChange.parse(values))
     else:
-        rule = await alerts.create_rule(call, NewRule.parse(values))
+        rule = await rules.create_rule(call, NewRule.parse(values))
     return done(
         call,
         f"Saved {rule.name}",
@@ -80,30 +82,30 @@ async def save_rule(call: Call, query: RuleChoice, form: RuleForm) -> web.Respon
 
 @routes.post("/alerts/rules/{rule_id}/delete", role=Role.ADMIN)
 async def delete_rule(call: Call, rule_id: int, form: Confirmable) -> web.Response:
-    rule = await alerts.read_rule(call, rule_id)
+    rule = await rules.read_rule(call.context, rule_id)
     if not form.confirmed:
         detail = f"Its open incidents ({rule.open_incidents}) resolve, and stay in the list."
         return ask(
             call, f"Delete {rule.name}?", detail, "Delete rule", link(call, f"/alerts/rules/{rule_id}/delete")
         )
-    await alerts.delete_rule(call, rule_id)
+    await rules.delete_rule(call, rule_id)
     return done(call, f"Deleted {rule.name}")
 
 
 @routes.post("/alerts/channels", role=Role.ADMIN)
 async def save_channel(call: Call, query: ChannelChoice, form: ChannelForm) -> web.Response:
-    stored = await alerts.read_channel(call, query.id) if query.id else None
+    stored = await channels.read_channel(call.context.database, query.id) if query.id else None
     if not form.confirmed:
         return render(call, "sheets/channel", channel=stored, query=query)
     values = form.model_dump(exclude={"confirmed", "forget_credentials"}, exclude_unset=True)
     if not stored:
-        channel = await alerts.create_channel(call, NewChannel.parse(values | {"kind": query.kind}))
+        channel = await channels.create_channel(call, NewChannel.parse(values | {"kind": query.kind}))
     else:
         # The form shows the port, so a blank one was cleared on purpose. It never shows a secret.
         removed = ["smtp_port"] if stored.smtp_port else []
         if form.forget_credentials:
             removed += [name for name in SECRET_FIELDS if name != "url" and name in stored.secrets_set]
-        channel = await alerts.change_channel(
+        channel = await channels.change_channel(
             call, stored.id, ChannelChange.parse(dict.fromkeys(removed) | values)
         )
     return done(call, f"Saved {channel.name}", "Only the rules that list it notify it.")
@@ -111,7 +113,7 @@ async def save_channel(call: Call, query: ChannelChoice, form: ChannelForm) -> w
 
 @routes.post("/alerts/channels/{channel_id}/test", role=Role.ADMIN)
 async def send_test(call: Call, channel_id: int) -> web.Response:
-    outcome = await alerts.send_test(call, channel_id)
+    outcome = await channels.send_test(call, channel_id)
     return done(
         call, f"The test was {'delivered' if outcome.delivered else 'not delivered'}", outcome.error or ""
     )
@@ -119,18 +121,18 @@ async def send_test(call: Call, channel_id: int) -> web.Response:
 
 @routes.post("/alerts/channels/{channel_id}/delete", role=Role.ADMIN)
 async def delete_channel(call: Call, channel_id: int, form: Confirmable) -> web.Response:
-    channel = await alerts.read_channel(call, channel_id)
+    channel = await channels.read_channel(call.context.database, channel_id)
     if not form.confirmed:
-        names = [rule.name for rule in (await alerts.list_rules(call)).items if channel_id in rule.channels]
+        names = [rule.name for rule in await rules.list_rules(call.context) if channel_id in rule.channels]
         detail = f"These rules stop notifying it: {', '.join(names)}." if names else "No rule notifies it."
         action = link(call, f"/alerts/channels/{channel_id}/delete")
         return ask(call, f"Delete {channel.name}?", detail, "Delete channel", action)
-    await alerts.delete_channel(call, channel_id)
+    await channels.delete_channel(call, channel_id)
     return done(call, f"Deleted {channel.name}")
 
 
 async def _rule_choices(call: Call) -> dict[str, Any]:
     return {
-        "kinds": {kind.kind: kind for kind in (await alerts.list_kinds(call)).items},
-        "channels": (await alerts.list_channels(call)).items,
+        "kinds": {kind.kind: kind for kind in rules.KINDS},
+        "channels": await channels.list_channels(call.context.database),
     }

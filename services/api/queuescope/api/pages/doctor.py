@@ -2,8 +2,9 @@
 
 from aiohttp import web
 
+from queuescope.api.features.doctor.diagnosis import read_diagnosis
+from queuescope.api.features.whatif.answer import WhatIfBody, predict_waits
 from queuescope.api.pages.frame import Pages, render
-from queuescope.api.routes.doctor import WhatIfBody, predict_waits, read_diagnosis
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 
@@ -20,7 +21,7 @@ class WhatIfView(Input):
 
 @routes.page("/doctor")
 async def doctor_page(call: Call) -> web.Response:
-    return render(call, "doctor", diagnosis=await read_diagnosis(call))
+    return render(call, "doctor", diagnosis=await read_diagnosis(call.context))
 
 
 @routes.page("/doctor/what-if")
@@ -31,5 +32,5 @@ async def what_if_page(call: Call, query: WhatIfView) -> web.Response:
         own = query.model_dump(include={"workers", "concurrency", "multiplier"}, exclude_none=True)
         scenarios = [{"name": "your_scenario", **own}] if own else []
         body = WhatIfBody.parse({"minutes": query.minutes, "scenarios": scenarios})
-        answer = await predict_waits(call, query.queue, body)
+        answer = await predict_waits(call.context, query.queue, body)
     return render(call, "what_if", answer=answer, query=query, queues=await call.context.queues.names())

@@ -5,8 +5,8 @@ from typing import Literal
 
 from aiohttp import web
 
+from queuescope.api.features.insights.by_task import InsightsQuery, TaskInsight, read_insights
 from queuescope.api.pages.frame import Pages, render
-from queuescope.api.routes.insights import InsightsQuery, TaskInsight, read_insights
 from queuescope.api.web.context import Call
 from queuescope.api.web.readings import page_reading
 
@@ -28,7 +28,9 @@ class InsightsView(InsightsQuery):
 @routes.page("/insights")
 async def insights_page(call: Call, query: InsightsView) -> web.Response:
     key = ("insights", query.hours, query.queue, query.task_name)
-    reading = await page_reading(call.context, key, lambda: read_insights(call, query), call.max_age_seconds)
+    reading = await page_reading(
+        call.context, key, lambda: read_insights(call.context, query), call.max_age_seconds
+    )
     tasks = sorted(
         reading.value.tasks if reading.value else [], key=lambda task: -(_ORDERS[query.sort](task) or 0)
     )

@@ -7,7 +7,6 @@ from queuescope.api.features.operations.models import Action, BulkAction, Operat
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.pages.queues import find_queue
 from queuescope.api.routes import messages, operations, pauses
-from queuescope.api.routes.queues import list_queues
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input, PageQuery
 from queuescope.api.web.roles import Role
@@ -45,7 +44,11 @@ class OneOperation(PageQuery):
 async def act_on_messages(call: Call, query: MessageChoice, form: MessageForm) -> web.Response:
     if query.action is Action.MOVE and not form.target:
         call.require(Role.ADMIN)
-        targets = [queue.name for queue in (await list_queues(call)).queues if queue.name != query.name]
+        targets = [
+            queue.name
+            for queue in (await call.context.queues.read(call.max_age_seconds)).queues
+            if queue.name != query.name
+        ]
         return render(call, "sheets/move_target", query=query, form=form, targets=targets)
     wanted = query.model_dump(include={"task_name", "q"}, exclude_none=True)
     action = BulkAction.parse(
@@ -76,7 +79,11 @@ async def purge(call: Call, query: OneQueue, form: PurgeForm) -> web.Response:
 @routes.post("/queue/pause", role=Role.OPERATOR)
 async def pause(call: Call, query: OneQueue, form: Confirmable) -> web.Response:
     if not form.confirmed:
-        return render(call, "sheets/pause", queue=find_queue((await list_queues(call)).queues, query.name))
+        return render(
+            call,
+            "sheets/pause",
+            queue=find_queue((await call.context.queues.read(call.max_age_seconds)).queues, query.name),
+        )
     return report(call, "sheets/paused", result=await pauses.pause_queue(call, query.name))
 
 

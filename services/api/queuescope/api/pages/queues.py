@@ -9,24 +9,25 @@ from aiohttp import web
 from pydantic import Field
 
 from queuescope.api.features.browsing.models import MessagePage, MessageQuery
+from queuescope.api.features.doctor.diagnosis import read_diagnosis
+from queuescope.api.features.health.broker import broker_health
 from queuescope.api.features.operations.models import Operation, OperationQuery
+from queuescope.api.features.queues.history import read_depth_history
 from queuescope.api.pages.charts import Chart, depth_chart
 from queuescope.api.pages.frame import Pages, render
 from queuescope.api.pages.sparklines import read_sparklines
-from queuescope.api.routes.broker import read_broker_health, read_ingest
-from queuescope.api.routes.doctor import read_diagnosis
 from queuescope.api.routes.messages import list_messages, read_census
 from queuescope.api.routes.operations import list_operations
-from queuescope.api.routes.queues import list_queues, read_depth_history
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.readings import Reading, Value, page_reading
-from queuescope.api.web.windows import Window
+from queuescope.api.web.windows import Hours, Window
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import NotFound
 from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
 from queuescope.shared.brokers.redis.broker import RedisBroker
 from queuescope.shared.queues.listing import QueueState
+from queuescope.shared.runs.ingest_status import read_ingest_status
 
 routes = Pages()
 
@@ -47,7 +48,7 @@ class QueuesView(Input):
 
 class QueueView(MessageQuery, Window):
     name: str
-    hours: Annotated[float, Field(gt=0, le=24 * 366)] = 1
+    hours: Hours = 1
     limit: Annotated[int, Field(ge=1, le=1000)] = 25
     # Looking inside a RabbitMQ queue disturbs it, so that happens only when asked for.
     look: bool = False
@@ -56,10 +57,10 @@ class QueueView(MessageQuery, Window):
 @routes.page("/")
 async def queues_page(call: Call, query: QueuesView) -> web.Response:
     listing, health, diagnosis, ingest, sparklines = await asyncio.gather(
-        list_queues(call),
-        read_broker_health(call),
-        read_diagnosis(call),
-        read_ingest(call),
+        call.context.queues.read(call.max_age_seconds),
+        broker_health(call.context).get(call.max_age_seconds),
+        read_diagnosis(call.context),
+        read_ingest_status(call.context.database),
         read_sparklines(call),
     )
     wanted = query.q.strip().casefold()
@@ -82,14 +83,14 @@ async def queues_page(call: Call, query: QueuesView) -> web.Response:
 @routes.page("/queue")
 async def queue_page(call: Call, query: QueueView) -> web.Response:
     name, broker = query.name, call.context.broker
-    listing = await list_queues(call)
+    listing = await call.context.queues.read(call.max_age_seconds)
     queue = find_queue(listing.queues, name)
     latest = next(iter((await list_operations(call, OperationQuery(queue=name, limit=1))).items), None)
     census, messages, chart, diagnosis = await asyncio.gather(
         _scan(call, latest, ("census", name), lambda: read_census(call, name)),
         _messages(call, latest, query),
         _chart(call, name, query),
-        read_diagnosis(call),
+        read_diagnosis(call.context),
     )
     return render(
         call,
@@ -136,7 +137,7 @@ async def _messages(call: Call, latest: Operation | None, view: QueueView) -> Re
 
 
 async def _chart(call: Call, name: str, window: Window) -> Chart | None:
-    history = await read_depth_history(call, name, window)
+    history = await read_depth_history(call.context, name, window)
     if not history.points:
         return None
     end = now().timestamp()

@@ -6,7 +6,6 @@ from aiohttp import web
 
 from queuescope.api.features.access import sessions
 from queuescope.api.pages.frame import Pages, link, redirect, render
-from queuescope.api.routes import auth
 from queuescope.api.web.context import Call
 from queuescope.api.web.failures import Failure, describe_failure
 from queuescope.api.web.inputs import Input
@@ -50,9 +49,8 @@ async def sign_in(call: Call, request: web.Request, query: Destination, form: Si
 
 @routes.post("/logout", role=Role.VIEWER)
 async def sign_out(call: Call, request: web.Request) -> web.Response:
-    response = await auth.sign_out(call, request)
-    response.set_status(303)
-    response.headers["Location"] = link(call, "/login")
+    response = redirect(link(call, "/login"))
+    await sessions.sign_out(call, request, response)
     return response
 
 

@@ -7,11 +7,19 @@ from datetime import datetime
 from aiohttp import web
 
 from queuescope.api.features.cancelling.models import BulkCancel
-from queuescope.api.features.runs.finding import UNFINISHED, Run, RunFilter, RunQuery, Status, find_runs_by_id
+from queuescope.api.features.runs.finding import (
+    UNFINISHED,
+    Run,
+    RunFilter,
+    RunQuery,
+    Status,
+    find_runs,
+    find_runs_by_id,
+    read_run,
+)
 from queuescope.api.pages.formats import duration
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.routes.cancels import cancel_tasks
-from queuescope.api.routes.tasks import list_tasks, read_task
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.readings import Reading, page_reading
@@ -42,9 +50,11 @@ class Step:
 async def tasks_page(call: Call, request: web.Request, query: RunQuery) -> web.Response:
     if query.q:
         key = ("search", *query)
-        reading = await page_reading(call.context, key, lambda: list_tasks(call, query), call.max_age_seconds)
+        reading = await page_reading(
+            call.context, key, lambda: find_runs(call.context, query), call.max_age_seconds
+        )
     else:
-        reading = Reading(await list_tasks(call, query))
+        reading = Reading(await find_runs(call.context, query))
     runs = reading.value.items if reading.value else []
     since = (
         runs[-1].first_seen_at if runs and reading.value and reading.value.next_cursor else query.date_from
@@ -65,7 +75,7 @@ async def tasks_page(call: Call, request: web.Request, query: RunQuery) -> web.R
 
 @routes.page("/task")
 async def task_page(call: Call, query: OneTask) -> web.Response:
-    run = await read_task(call, query.id)
+    run = await read_run(call.context, query.id)
     gaps = (await read_ingest_status(call.context.database, run.first_seen_at)).gaps
     return render(
         call,

@@ -2,11 +2,11 @@
 
 from aiohttp import web
 
+from queuescope.api.features.doctor.diagnosis import read_diagnosis
+from queuescope.api.features.workers.listing import list_workers
 from queuescope.api.pages.formats import counted
 from queuescope.api.pages.frame import Confirmable, Pages, done, render
 from queuescope.api.routes import pools
-from queuescope.api.routes.doctor import read_diagnosis
-from queuescope.api.routes.workers import list_workers
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
@@ -26,7 +26,7 @@ class PoolForm(Confirmable):
 
 @routes.page("/workers")
 async def workers_page(call: Call) -> web.Response:
-    workers, diagnosis = (await list_workers(call)).workers, await read_diagnosis(call)
+    workers, diagnosis = (await list_workers(call.context)).workers, await read_diagnosis(call.context)
     return render(
         call, "workers", workers=workers, findings=[each for each in diagnosis.findings if each.worker]
     )
@@ -35,7 +35,7 @@ async def workers_page(call: Call) -> web.Response:
 @routes.post("/workers/pool", role=Role.OPERATOR)
 async def resize_pool(call: Call, query: OneWorker, form: PoolForm) -> web.Response:
     if not form.confirmed:
-        known = [worker for worker in (await list_workers(call)).workers if worker.name == query.name]
+        known = [worker for worker in (await list_workers(call.context)).workers if worker.name == query.name]
         if not known:
             raise NotFound(f"No worker called {query.name!r} was seen in the last hour.")
         return render(call, "sheets/pool", worker=known[0])

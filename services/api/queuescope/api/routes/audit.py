@@ -1,41 +1,15 @@
-from datetime import datetime
-from typing import Annotated, Any
+"""The audit log."""
 
-from queuescope.api.features.audit.log import AUDIT_QUERIES
+from queuescope.api.features.audit import listing
+from queuescope.api.features.audit.listing import AuditPage, AuditQuery
 from queuescope.api.web.context import Call
 from queuescope.api.web.endpoints import Endpoints
-from queuescope.api.web.inputs import AnySpelling, EndMoment, Moment, PageQuery
-from queuescope.api.web.outputs import Output
 from queuescope.api.web.roles import Role
 
 routes = Endpoints()
 
 
-class AuditQuery(PageQuery):
-    username: str | None = None
-    action: Annotated[str | None, AnySpelling] = None
-    target: str | None = None
-    date_from: Moment | None = None
-    date_to: EndMoment | None = None
-
-
-class AuditEntry(Output):
-    id: int
-    username: str
-    action: str
-    target: str
-    details: dict[str, Any]
-    created_at: datetime
-
-
-class AuditPage(Output):
-    items: list[AuditEntry]
-    total: int
-
-
 @routes.get("/api/audit", role=Role.VIEWER)
 async def list_audit(call: Call, query: AuditQuery) -> AuditPage:
     """Newest first."""
-    filters = (query.username, query.action, query.target, query.date_from, query.date_to)
-    rows = await call.context.database.fetch(AUDIT_QUERIES["page"], *filters, query.limit, query.offset)
-    return AuditPage(items=[AuditEntry(**row) for row in rows if row["id"]], total=rows[0]["total"])
+    return await listing.list_audit(call.context, query)

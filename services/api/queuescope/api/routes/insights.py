@@ -1,64 +1,15 @@
 """Counts, failure rates, runtimes and waits by task name."""
 
-from datetime import datetime
-
-from pydantic import BaseModel, Field
-
+from queuescope.api.features.insights import by_task
+from queuescope.api.features.insights.by_task import Insights, InsightsQuery
 from queuescope.api.web.context import Call
 from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.roles import Role
-from queuescope.api.web.windows import Window
-from queuescope.shared.runs.figures import read_run_figures, window_start
-from queuescope.shared.runs.ingest_status import Gap, read_ingest_status
-from queuescope.shared.runs.percentiles import Percentiles
 
 routes = Endpoints()
-
-
-class InsightsQuery(Window):
-    queue: str | None = None
-    task_name: str | None = None
-
-
-class TaskInsight(BaseModel):
-    task_name: str | None
-    runs: int = Field(description="Those that ended in the window.")
-    sent: int
-    started: int
-    succeeded: int
-    failed: int
-    revoked: int
-    rejected: int
-    failure_rate: float | None = Field(description="Failed, out of those that failed or succeeded.")
-    runtime: Percentiles
-    wait: Percentiles
-    broker_wait: Percentiles
-    buffer_wait: Percentiles
-
-
-class Insights(BaseModel):
-    since: datetime = Field(description="Up to a few percent earlier than asked: old figures come in spans.")
-    tasks: list[TaskInsight]
-    gaps: list[Gap]
 
 
 @routes.get("/api/insights", role=Role.VIEWER)
 async def read_insights(call: Call, query: InsightsQuery) -> Insights:
     """The busiest task names first."""
-    database = call.context.database
-    since = await window_start(database, query.since())
-    figures = await read_run_figures(
-        database, since, "task_name", queue=query.queue, task_name=query.task_name
-    )
-    tasks = [
-        TaskInsight(
-            task_name=name or None,
-            runs=each.succeeded + each.failed + each.revoked + each.rejected,
-            failure_rate=each.failure_rate,
-            **dict(each),
-        )
-        for name, each in figures.items()
-    ]
-    tasks = [task for task in tasks if task.runs or task.sent or task.started]
-    tasks.sort(key=lambda task: (-task.runs, task.task_name or ""))
-    return Insights(since=since, tasks=tasks, gaps=(await read_ingest_status(database, since)).gaps)
+    return await by_task.read_insights(call.context, query)

@@ -4,7 +4,6 @@ from queuescope.api.web.context import Call
 from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.outputs import Output
 from queuescope.api.web.roles import Role
-from queuescope.shared.base.errors import InvalidInput
 
 routes = Endpoints()
 
@@ -26,8 +25,6 @@ async def add_user(call: Call, body: NewUser) -> User:
 @routes.patch("/api/users/{username}", role=Role.ADMIN)
 async def change_user(call: Call, username: str, body: UserChange) -> User:
     """A new password ends the user's sessions. The last admin cannot be demoted."""
-    if not body.role and not body.password:
-        raise InvalidInput("Give a role, a password or both.")
     return await accounts.change_user(call.context.database, call.username, username, body)
 
 

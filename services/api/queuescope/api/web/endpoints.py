@@ -6,8 +6,11 @@ and `request`. It returns a model, None for 204, or a response of its own.
 
 import codecs
 import functools
+import importlib
+import pkgutil
 import re
 from collections.abc import Awaitable, Callable, Iterable
+from types import ModuleType
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_args, get_origin, get_type_hints
 from urllib.parse import parse_qsl
 
@@ -117,6 +120,13 @@ class Endpoints:
         self.post = functools.partial(Declaration, self.endpoints, "POST")
         self.patch = functools.partial(Declaration, self.endpoints, "PATCH")
         self.delete = functools.partial(Declaration, self.endpoints, "DELETE")
+
+
+def find_endpoints(package: ModuleType) -> list[Endpoint]:
+    """Those of each module in the package that declares `routes`, in the order of the modules' names."""
+    found = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    modules = [importlib.import_module(each.name) for each in found]
+    return [each for module in modules if hasattr(module, "routes") for each in module.routes.endpoints]
 
 
 _I = TypeVar("_I", bound=Input)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
 
-from queuescope.api.features.access.browsers import SESSION_COOKIE
+from queuescope.api.web.browsers import SESSION_COOKIE
 from queuescope.api.web.endpoints import Endpoint
 
 _Json = dict[str, Any]

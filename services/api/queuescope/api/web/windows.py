@@ -10,10 +10,13 @@ from queuescope.api.web.inputs import Input
 from queuescope.shared.base.clock import now
 
 MOST_BUCKETS = 240
+MOST_HOURS = 24 * 366
+
+Hours = Annotated[float, Field(gt=0, le=MOST_HOURS)]
 
 
 class Window(Input):
-    hours: Annotated[float, Field(gt=0, le=24 * 366)] = 24
+    hours: Hours = 24
 
     def since(self) -> datetime:
         return now() - timedelta(hours=self.hours)

@@ -15,7 +15,7 @@ from queuescope.api.web.inputs import Input
 from queuescope.api.web.outputs import Output
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.database import Connection, Database
-from queuescope.shared.base.errors import Conflict, NotFound
+from queuescope.shared.base.errors import Conflict, InvalidInput, NotFound
 from queuescope.shared.base.resources import load_queries
 
 _queries = load_queries(__file__, "users")
@@ -74,6 +74,8 @@ async def change_user(
     database: Database, actor: str, username: str, change: UserChange, keep_session: bytes | None = None
 ) -> User:
     """A new password ends the user's sessions, except `keep_session`."""
+    if not change.role and not change.password:
+        raise InvalidInput("Give a role, a password or both.")
     password_hash = await hash_password(change.password) if change.password else None
     async with database.transaction() as connection:
         user = await _lock_user(connection, username, ends_admin=change.role not in (None, Role.ADMIN))

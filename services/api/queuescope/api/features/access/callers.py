@@ -4,10 +4,10 @@ import hmac
 
 from aiohttp import web
 
-from queuescope.api.features.access.browsers import SESSION_COOKIE, refuse_cross_site_write
 from queuescope.api.features.access.hashing import hash_secret
 from queuescope.api.features.access.sessions import resume_session
 from queuescope.api.features.access.tokens import ADMIN_TOKEN_NAME, use_token
+from queuescope.api.web.browsers import SESSION_COOKIE, refuse_cross_site_write
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.errors import NotSignedIn

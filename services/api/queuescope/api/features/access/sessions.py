@@ -14,9 +14,9 @@ from queuescope.api.features.access.accounts import (
     UserChange,
     change_user,
 )
-from queuescope.api.features.access.browsers import KNOWN_BROWSER_COOKIE, SESSION_COOKIE, set_cookie
 from queuescope.api.features.access.hashing import hash_secret
 from queuescope.api.features.access.throttle import guess_password
+from queuescope.api.web.browsers import KNOWN_BROWSER_COOKIE, SESSION_COOKIE, set_cookie
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role

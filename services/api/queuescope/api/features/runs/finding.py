@@ -11,9 +11,10 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from queuescope.api.web.context import Context
 from queuescope.api.web.inputs import Choice, EndMoment, Input, Moment, parse_moment
-from queuescope.shared.base.errors import InvalidInput
+from queuescope.shared.base.errors import InvalidInput, NotFound
 from queuescope.shared.base.masking import storable
 from queuescope.shared.base.resources import load_queries
+from queuescope.shared.protocol.messages import label
 
 # Counting stops here, and the planner's estimate takes over.
 EXACT_TOTAL = 1_000
@@ -113,6 +114,14 @@ def filter_arguments(context: Context, wanted: RunFilter) -> list[Any]:
 async def find_runs_by_id(context: Context, task_ids: Collection[str]) -> dict[str, Run]:
     rows = await context.database.fetch(_queries["by_id"], list(task_ids))
     return {row["task_id"]: _run(context, row) for row in rows}
+
+
+async def read_run(context: Context, task_id: str) -> Run:
+    spellings = [label(task_id), label(task_id.strip().lower())]
+    runs = await find_runs_by_id(context, spellings)
+    if not runs:
+        raise NotFound(f"No run of the task {label(task_id)!r} is recorded.")
+    return runs.get(spellings[0]) or runs[spellings[1]]
 
 
 async def find_runs(context: Context, query: RunQuery) -> RunPage:

@@ -1,0 +1,35 @@
+"""The doctor's last findings, or why there are none to trust."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from queuescope.api.web.context import Context
+from queuescope.shared.doctor.findings import Finding, Findings
+from queuescope.shared.queues.snapshots import fresh_seconds
+
+
+class Diagnosis(BaseModel):
+    checked_at: datetime | None = Field(description="The last check, however old.")
+    healthy: bool | None = Field(description="Null when there is no fresh check.")
+    reason: str | None = Field(description="Why there is no fresh check.")
+    findings: list[Finding] = Field(description="The most severe first.")
+    unchecked: list[str] = Field(description="What the check could not look at.")
+
+
+async def read_diagnosis(context: Context) -> Diagnosis:
+    last = await Findings.load(context.database)
+    if last and last.age_seconds <= fresh_seconds(context.settings):
+        return Diagnosis(
+            checked_at=last.taken_at,
+            healthy=not last.findings,
+            reason=None,
+            findings=last.findings,
+            unchecked=last.unchecked,
+        )
+    if not context.broker.reaches_workers:
+        reason = f"The doctor cannot ask workers over the {context.broker.transport} transport."
+    else:
+        reason = "There is no recent check: the sampler is starting, is down or cannot reach the broker."
+    checked_at = last.taken_at if last else None
+    return Diagnosis(checked_at=checked_at, healthy=None, reason=reason, findings=[], unchecked=[])

@@ -1,0 +1,91 @@
+"""Workers, as of the sampler's last poll."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from queuescope.api.web.context import Context
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.queues.listing import NO_POLL
+from queuescope.shared.workers.prefetch import read_prefetch
+from queuescope.shared.workers.reports import HeldTask, Worker, WorkerReport, load_workers
+
+_LISTED_SECONDS = 3600
+_LISTED_TASKS = 100
+
+
+class WorkerState(BaseModel):
+    name: str
+    online: bool
+    last_seen_at: datetime | None
+    reason: str | None = Field(description="Why what it holds is unknown.")
+    version: str | None
+    pool: str | None
+    queues: list[str] | None
+    concurrency: int | None
+    prefetch_count: int | None = Field(description="As Celery reports it: one more for each ETA task held.")
+    prefetch_multiplier: int | None = Field(description="The one in force. 0 is unlimited.")
+    prefetch_window: int | None = Field(description="The most unacknowledged messages. 0 is unlimited.")
+    prefetch_buffer: int | None = Field(
+        description="The most tasks that can wait behind full slots. Null when unlimited or unknown."
+    )
+    acks_late: bool | None
+    prefetch_disabled: bool | None
+    running: int | None
+    reserved: int | None
+    delayed: int | None
+    running_tasks: list[HeldTask] = Field(description=f"The first {_LISTED_TASKS}.")
+    reserved_tasks: list[HeldTask] = Field(description=f"The first {_LISTED_TASKS}.")
+
+
+class WorkerList(BaseModel):
+    workers: list[WorkerState]
+
+
+async def list_workers(context: Context) -> WorkerList:
+    work = await context.queues.held_work()
+    replied = set(work.workers_replied) if work else None
+    on_redis = isinstance(context.broker, RedisBroker)
+    states = [
+        _state(worker, replied, context.settings.worker_silence_seconds, on_redis)
+        for worker in await load_workers(context.database, _LISTED_SECONDS)
+    ]
+    return WorkerList(workers=sorted(states, key=lambda state: not state.online))
+
+
+def _state(worker: Worker, replied: set[str] | None, silence_seconds: float, on_redis: bool) -> WorkerState:
+    last = worker.report or WorkerReport()
+    current = last if replied and worker.name in replied else WorkerReport()
+    prefetch = read_prefetch(last, on_redis)
+    reason: str | None
+    if replied is None:
+        reason = NO_POLL
+    elif worker.name not in replied:
+        reason = "It said goodbye." if worker.said_goodbye else "It did not answer the last poll."
+    else:
+        reason = "A reply was missing or unreadable." if None in (last.running, last.reserved) else None
+    return WorkerState(
+        name=worker.name,
+        online=worker.is_online(silence_seconds),
+        last_seen_at=max(filter(None, (worker.heard_at, worker.replied_at)), default=None),
+        reason=reason,
+        version=worker.version,
+        pool=last.pool,
+        queues=None if last.queues is None else last.queue_names,
+        concurrency=last.concurrency,
+        prefetch_count=last.prefetch_count,
+        prefetch_multiplier=prefetch.multiplier if prefetch else None,
+        prefetch_window=prefetch.window if prefetch else None,
+        prefetch_buffer=prefetch.buffer if prefetch else None,
+        acks_late=last.config.acks_late if last.config else None,
+        prefetch_disabled=prefetch.disabled if prefetch and last.config else None,
+        running=_count(current.running),
+        reserved=_count(current.reserved),
+        delayed=_count(current.delayed),
+        running_tasks=(current.running or [])[:_LISTED_TASKS],
+        reserved_tasks=(current.reserved or [])[:_LISTED_TASKS],
+    )
+
+
+def _count(tasks: list[HeldTask] | None) -> int | None:
+    return None if tasks is None else len(tasks)
