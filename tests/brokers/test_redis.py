@@ -6,7 +6,7 @@ import pytest
 
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
-from queuescope.shared.brokers.base import Command
+from queuescope.shared.brokers.ports.control import Command
 from tests.support.ports import free_port
 from tests.support.queues import read_queue, wait_for_queue
 from tests.support.redis import RedisSentinels, RedisServer, self_signed_certificate
@@ -142,10 +142,10 @@ async def test_a_worker_with_an_unknown_separator_answers(redis_url, start_worke
     other = {"broker_transport_options": {"sep": ":"}}
     worker = await start_worker(redis_url, config=other)
     async with open_broker(Settings(broker_url=redis_url)) as broker:
-        replies = await broker.ask(Command("ping"), 10)
+        replies = await broker.control.ask(Command("ping"), 10)
         assert replies.by_worker == {worker.hostname: {"ok": "pong"}}
-        assert (await broker.ask(Command("shutdown", destination=[]))).by_worker == {}
-        assert (await broker.ask(Command("ping"), 10)).by_worker
+        assert (await broker.control.ask(Command("shutdown", destination=[]))).by_worker == {}
+        assert (await broker.control.ask(Command("ping"), 10)).by_worker
 
 
 async def test_health_says_what_eviction_puts_at_risk(redis_server):

@@ -8,10 +8,12 @@ from queuescope.sampler.doctor.consumers import MANY_DELAYED, find_missing_consu
 from queuescope.sampler.doctor.facts import Facts
 from queuescope.sampler.doctor.persistence import Persistence
 from queuescope.sampler.doctor.starvation import find_starvation
-from queuescope.sampler.observation import Observation
 from queuescope.shared.base.clock import now
 from queuescope.shared.brokers.base import Depth
+from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
+from queuescope.shared.brokers.redis.broker import RedisBroker
 from queuescope.shared.doctor.findings import Finding
+from queuescope.shared.held.observation import Observation
 from queuescope.shared.protocol.routing import Routes
 from queuescope.shared.workers.polls import Poll
 from queuescope.shared.workers.reports import ConsumedQueue, HeldTask, Worker, WorkerConfig, WorkerReport
@@ -42,8 +44,9 @@ def facts(before, after=None, on_redis=True, version="5.6.2", depth=0):
             for name, each in reports.items()
         ]
         unacked = [] if on_redis else None
+        traits = RabbitBroker.traits if unacked is None else RedisBroker.traits
         return Observation(
-            at, START, Poll(reports, 0, None), workers, {"q": Depth(depth, True)}, unacked, Routes([])
+            at, START, Poll(reports, 0, None), workers, {"q": Depth(depth, True)}, unacked, Routes([]), traits
         )
 
     return Facts(observe(after or before, START + POLL), observe(before, START), set(), 60)

@@ -2,7 +2,7 @@ import asyncio
 import signal
 
 from queuescope.shared.brokers import open_broker
-from queuescope.shared.brokers.base import Command
+from queuescope.shared.brokers.ports.control import Command
 from queuescope.shared.queues.pauses import Pauses, consumers_of
 from queuescope.shared.workers.polls import poll_workers
 from tests.support.unacked import wait_for_report
@@ -78,7 +78,7 @@ async def test_resume_reaches_a_worker_that_missed_it_but_not_a_new_process_of_t
     worker = await start_worker(redis_server.url, queues="rest")
     async with open_broker(api.settings) as broker:
         route = {"queue": "mail", "exchange": "jobs", "exchange_type": "topic", "routing_key": "mail.#"}
-        await broker.ask(Command("add_consumer", route))
+        await broker.control.ask(Command("add_consumer", route))
         declared = await wait_until(lambda: consumers(broker, "mail", [worker]))
         await wait_for_report(api, worker)
         assert [(await api.post("/api/queues/mail/pause"))["changed"] for _ in range(2)] == [True, False]

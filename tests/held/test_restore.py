@@ -5,7 +5,6 @@ import json
 import pytest
 from kombu import Exchange, Queue
 
-from queuescope.api.features.held.restore import push_back
 from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
@@ -100,7 +99,7 @@ async def test_at_maxmemory_a_restore_changes_nothing_until_there_is_room(redis_
     # Redis may also fill up between the question and the script.
     async with open_broker(Settings(broker_url=redis_url)) as broker:
         with pytest.raises(BrokerUnavailable, match="maxmemory"):
-            await push_back(broker, (await broker.unacked())[0], "celery")
+            await broker.unacked.push_back((await broker.unacked.read())[0], "celery")
     assert (client.hlen("unacked"), client.zcard("unacked_index"), client.llen("celery")) == (1, 1, 0)
     client.config_set("maxmemory", 0)
     assert (await api.post(RESTORE, request))["restored"] == request["tags"]
@@ -113,10 +112,10 @@ async def test_a_message_that_was_delivered_again_meanwhile_stays_with_its_new_w
     producer(redis_url).send_task("tasks.add")
     take(client, age_seconds=100)
     async with open_broker(Settings(broker_url=redis_url)) as broker:
-        (seen,) = await broker.unacked()
-        assert await push_back(broker, seen, "celery")
+        (seen,) = await broker.unacked.read()
+        assert await broker.unacked.push_back(seen, "celery")
         assert take(client) == seen.tag
-        assert not await push_back(broker, seen, "celery")
+        assert not await broker.unacked.push_back(seen, "celery")
     assert (client.hlen("unacked"), client.llen("celery")) == (1, 0)
 
 

@@ -15,7 +15,6 @@ from queuescope.shared.base.logs import configure_logs
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.brokers.redis.broker import RedisBroker
 from queuescope.shared.workers.polls import ask_configs, poll_workers
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
@@ -83,7 +82,7 @@ async def _check_broker(settings: Settings) -> AsyncIterator[Result]:
         yield Result("ok", "broker", f"{health.url} answers in {health.latency_ms} ms.")
         for warning in filter(None, (health.error, *health.warnings)):
             yield Result("warn", "broker", warning)
-        if not broker.reaches_workers:
+        if not broker.control:
             yield Result("warn", "workers", f"The {broker.transport} transport gives only depth and purge.")
             return
         async for result in _check_workers(broker):
@@ -120,7 +119,7 @@ async def _check_workers(broker: Broker) -> AsyncIterator[Result]:
 
 
 async def _why_no_workers(broker: Broker) -> str:
-    if isinstance(broker, RedisBroker) and (prefixes := await broker.other_key_prefixes()):
+    if broker.peek and (prefixes := await broker.peek.other_key_prefixes()):
         return (
             f"Celery's keys here have the prefix {' or '.join(map(repr, prefixes))}: "
             "set global_keyprefix in broker_transport_options."

@@ -36,7 +36,7 @@ _permanent = click.option("--permanent", is_flag=True, help="Skip the trash, so 
 
 
 @dataclass(frozen=True)
-class Harm:
+class Confirmer:
     """Shows what a request would do, asks, sends it, and says what it did."""
 
     client: Client
@@ -97,7 +97,7 @@ def _with_harm(command: Callable[..., None]) -> Callable[..., None]:
     @with_client
     @wraps(command)
     def run(*, client: Client, as_json: bool, yes: bool, dry_run: bool, **options: Any) -> None:
-        command(Harm(client, as_json, yes, dry_run), **options)
+        command(Confirmer(client, as_json, yes, dry_run), **options)
 
     return run
 
@@ -111,11 +111,16 @@ def _with_harm(command: Callable[..., None]) -> Callable[..., None]:
 @_permanent
 @_with_harm
 def remove(
-    harm: Harm, queue: str, task_ids: Sequence[str], target: str | None, permanent: bool, **wanted: str | None
+    confirmer: Confirmer,
+    queue: str,
+    task_ids: Sequence[str],
+    target: str | None,
+    permanent: bool,
+    **wanted: str | None,
 ) -> None:
     """Take matching messages out of a Redis queue. The others stay, in order."""
     body = {"action": "delete" if target is None else "move", "target": target, "permanent": permanent}
-    harm.request(
+    confirmer.request(
         f"/api/queues/{segment(queue)}/messages/bulk",
         body | _selection(task_ids, wanted),
         _describe_operation,
@@ -126,19 +131,19 @@ def remove(
 @click.argument("queue")
 @_permanent
 @_with_harm
-def purge(harm: Harm, queue: str, permanent: bool) -> None:
+def purge(confirmer: Confirmer, queue: str, permanent: bool) -> None:
     """Move all of a queue's ready messages to the trash."""
-    harm.request(f"/api/queues/{segment(queue)}/purge", {"permanent": permanent}, _describe_operation)
+    confirmer.request(f"/api/queues/{segment(queue)}/purge", {"permanent": permanent}, _describe_operation)
 
 
 @click.command()
 @click.argument("operation_id", required=False)
 @_with_harm
-def undo(harm: Harm, operation_id: str | None) -> None:
+def undo(confirmer: Confirmer, operation_id: str | None) -> None:
     """Put back what a remove or a purge took; without an id, your latest one."""
     if operation_id is None:
-        operation_id = _latest_removal(harm.client)
-    harm.request(f"/api/operations/{segment(operation_id)}/undo", {}, _describe_operation)
+        operation_id = _latest_removal(confirmer.client)
+    confirmer.request(f"/api/operations/{segment(operation_id)}/undo", {}, _describe_operation)
 
 
 @click.command()
@@ -154,16 +159,16 @@ def undo(harm: Harm, operation_id: str | None) -> None:
 )
 @_with_harm
 def cancel(
-    harm: Harm, task_ids: Sequence[str], terminate: bool, in_queue: str | None, **wanted: str | None
+    confirmer: Confirmer, task_ids: Sequence[str], terminate: bool, in_queue: str | None, **wanted: str | None
 ) -> None:
     """Cancel up to 1,000 recorded runs, or any number of a queue's messages."""
     selection = _selection(task_ids, wanted)
     if in_queue is None:
-        harm.request("/api/tasks/cancel-bulk", selection | {"terminate": terminate}, _describe_cancel)
+        confirmer.request("/api/tasks/cancel-bulk", selection | {"terminate": terminate}, _describe_cancel)
     elif terminate or any(wanted[name] is not None for name in ("queue", "status", "worker")):
         raise click.UsageError("--in-queue goes only with --task, --search or task ids.")
     else:
-        harm.request(
+        confirmer.request(
             f"/api/queues/{segment(in_queue)}/messages/bulk",
             selection | {"action": "cancel"},
             _describe_operation,

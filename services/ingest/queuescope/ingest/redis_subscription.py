@@ -54,7 +54,7 @@ class Subscription:
 
     def _patterns(self) -> list[str]:
         broker = self._broker
-        channels = broker.layout.fanout_channels(
+        channels = broker.keys.layout.fanout_channels(
             broker.settings.event_exchange, broker.link.db, sentinel=broker.transport == "sentinel"
         )
         return [escape_glob(channel) + suffix for channel in channels for suffix in ("/*", "")]

@@ -46,7 +46,7 @@ class Replica:
         self._source: EventSource | None = None
 
     async def problem(self) -> str | None:
-        if not self._broker.reaches_workers:
+        if not self._broker.control:
             return None
         if self._source is None:
             return "Waiting for the database."
@@ -54,7 +54,7 @@ class Replica:
 
     async def run(self) -> None:
         await wait_for_schema(self._database, Trouble("migrate"))
-        if not self._broker.reaches_workers:
+        if not self._broker.control:
             await asyncio.Event().wait()  # this transport carries no events
         async with AsyncExitStack() as stack:
             self._source = await self._open_source(stack)
@@ -101,7 +101,7 @@ class Replica:
             stack.push_async_callback(bus.close)
         cap_bytes = int((settings.event_buffer_megabytes or 64) * _MEGABYTE)
         return RedisSource(
-            self._folder, writer, broker, EventStream(bus, broker.layout.key(name), self._id, cap_bytes)
+            self._folder, writer, broker, EventStream(bus, broker.keys.layout.key(name), self._id, cap_bytes)
         )
 
     async def _learn_routes(self) -> None:

@@ -1,17 +1,14 @@
 """Since when each queue's oldest ready message has waited. Messages carry no send time, so runs supply it."""
 
-import asyncio
 from datetime import datetime
-from itertools import islice
 
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.brokers.base import Broker, Depth
-from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.brokers.ports.peek import Front
 from queuescope.shared.queues.snapshots import Oldest
 
-_PARALLEL_READS = 4
 # Past this depth, reading every waiting run would hold up each poll.
 _DEEPEST_EXACT = 50_000
 _queries = load_queries(__file__, "oldest")
@@ -23,8 +20,8 @@ async def find_oldest(
     waiting = {queue: depth for queue, depth in depths.items() if depth.ready}
     if not waiting:
         return {}
-    if isinstance(broker, RedisBroker):
-        return await _from_fronts(database, broker, list(waiting), before)
+    if broker.peek:
+        return await _from_fronts(database, await broker.peek.fronts(waiting), before)
     # The messages cannot be looked at, so take them to be the newest runs that no worker has received.
     oldest = {}
     for query, deep in (("of_newest_queued", False), ("of_newest_queued_roughly", True)):
@@ -40,15 +37,8 @@ async def find_oldest(
 
 
 async def _from_fronts(
-    database: Database, broker: RedisBroker, queues: list[str], before: dict[str, Oldest]
+    database: Database, fronts: list[Front], before: dict[str, Oldest]
 ) -> dict[str, Oldest]:
-    owners = {each.key: queue for queue in queues for each in broker.lists(queue)}
-    keys = iter([key for key, length in (await broker.lengths(owners)).items() if length > 0])
-    fronts: list[tuple[str, str | None]] = []
-    while chunk := list(islice(keys, _PARALLEL_READS)):
-        found = await asyncio.gather(*(broker.front(key, 1) for key in chunk))
-        for key, headers in zip(chunk, found, strict=True):
-            fronts += [(owners[key], header.task_id if header else None) for header in headers]
     rows = await database.fetch(_queries["send_times"], [task_id for _, task_id in fronts])
     sent: dict[str | None, datetime] = {row["task_id"]: row["sent_at"] for row in rows}
     oldest: dict[str, Oldest] = {}

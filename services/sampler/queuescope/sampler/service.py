@@ -7,7 +7,7 @@ from typing import Any
 from queuescope.sampler.alerts.evaluation import Evaluation
 from queuescope.sampler.alerts.outbox import delivering
 from queuescope.sampler.doctor.job import Doctor
-from queuescope.sampler.jobs.cancels import CancelResender
+from queuescope.sampler.jobs.cancels import CancelResender, StoredCancels
 from queuescope.sampler.jobs.flows import refresh_flows
 from queuescope.sampler.jobs.lost_runs import LostRunFinder
 from queuescope.sampler.jobs.pauses import PauseKeeper
@@ -16,13 +16,11 @@ from queuescope.sampler.jobs.rollups import merge_old_rollups
 from queuescope.sampler.jobs.samples import Sampling
 from queuescope.sampler.jobs.watcher import Watcher
 from queuescope.sampler.leadership import lead
-from queuescope.sampler.mingling import answer_starting_workers
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.service import Trouble, database_problem, repeat, serving_probes, wait_for_schema
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
 from queuescope.shared.queues.listing import QueueReader
 
 
@@ -47,7 +45,10 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
     poll_seconds = settings.worker_poll_interval_seconds
     queues = QueueReader(settings, database, broker)
     watcher = Watcher(settings, database, broker, queues)
-    if broker.reaches_workers:
+    if control := broker.control:
+        yield repeat(
+            "answer_starting_workers", 0.5, partial(control.answer_starting_workers, StoredCancels(database))
+        )
         yield repeat("poll_workers", min(poll_seconds / 2, 0.5), watcher.poll_when_due)
         yield repeat("keep_pauses", 0.25, PauseKeeper(database, broker, watcher).enforce)
         yield repeat("resend_cancels", 0.1, CancelResender(database, broker, watcher).resend)
@@ -56,8 +57,6 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
         yield repeat("study_runtimes", min(poll_seconds, 1), doctor.study_runtimes)
         finder = LostRunFinder(settings, database, broker, watcher)
         yield repeat("find_lost_runs", settings.worker_silence_seconds / 4, finder.sweep)
-    if isinstance(broker, RabbitBroker):
-        yield repeat("answer_starting_workers", 0.5, partial(answer_starting_workers, database, broker))
     if interval := settings.queue_sample_interval_seconds:
         sampling = Sampling(database, broker, queues, interval)
         yield repeat("sample_depths", min(interval / 5, 1), sampling.sample_when_due)

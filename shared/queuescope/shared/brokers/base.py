@@ -5,19 +5,24 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.health import BrokerHealth
-from queuescope.shared.protocol.messages import label
+from queuescope.shared.brokers.ports.capability import Unsupported
+from queuescope.shared.brokers.ports.control import Control
+from queuescope.shared.brokers.ports.peek import Peek
+from queuescope.shared.brokers.ports.unacked import UnackedMessages
 from queuescope.shared.protocol.routing import Binding
+from queuescope.shared.protocol.traits import Traits
 
 CONNECT_SECONDS = 2.0
 CALL_SECONDS = 2.8
-REPLY_SECONDS = 1.0
+# The most message bytes that one call carries.
+CHUNK_BYTES = 2 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,45 +33,16 @@ class Depth:
     reason: str | None = None
 
 
-@dataclass(frozen=True)
-class Command:
-    """A remote control command. `destination` None addresses every worker, and an empty list none."""
-
-    method: str
-    arguments: Mapping[str, Any] = field(default_factory=dict)
-    destination: Collection[str] | None = None
-
-    def payload(self) -> dict[str, Any]:
-        destination = None if self.destination is None else list(self.destination)
-        return {"method": self.method, "arguments": dict(self.arguments), "destination": destination}
-
-    @property
-    def addresses_nobody(self) -> bool:
-        # Celery would send an empty list to every worker.
-        return self.destination is not None and not self.destination
-
-
-@dataclass
-class Replies:
-    by_worker: dict[str, Any] = field(default_factory=dict)
-    unreadable: int = 0
-    # How many connections heard the command, where the broker says.
-    listeners: int | None = None
-
-    def add(self, reply: Any) -> None:
-        self.by_worker.update({label(name): answer for name, answer in reply.items()})
-
-    def complete_for(self, command: Command) -> bool:
-        if command.destination is not None and self.by_worker.keys() >= set(command.destination):
-            return True
-        return self.listeners is not None and len(self.by_worker) + self.unreadable >= self.listeners
-
-
 class Broker(ABC):
     # Why nothing at all can be read from this transport, if so.
     unsupported: str | None = None
-    # Whether workers can be asked, and events heard.
-    reaches_workers = True
+    traits = Traits()
+
+    control: Control | Unsupported
+    unacked: UnackedMessages | Unsupported = Unsupported(
+        "Only Redis shows unacknowledged messages. RabbitMQ requeues them itself when a worker disconnects."
+    )
+    peek: Peek | Unsupported = Unsupported("This broker cannot show a message without delivering it.")
 
     def __init__(self, address: BrokerAddress, settings: Settings) -> None:
         self.address = address
@@ -101,14 +77,6 @@ class Broker(ABC):
     def adopt(self, transport_options: Mapping[str, Any]) -> None:
         """Takes the options that workers reported, where the settings leave them open."""
         return
-
-    async def ask(self, command: Command, timeout_seconds: float = REPLY_SECONDS) -> Replies:
-        """Sends a command and collects replies. Unlike Celery's client, never redelivers a task."""
-        raise BrokerUnavailable(f"Workers cannot be reached over the {self.transport} transport.")
-
-    async def tell(self, command: Command) -> None:
-        """Sends a command and asks for no reply."""
-        raise BrokerUnavailable(f"Workers cannot be reached over the {self.transport} transport.")
 
     async def health(self) -> BrokerHealth:
         health = BrokerHealth(transport=self.transport, url=self.address.masked_url, reachable=False)

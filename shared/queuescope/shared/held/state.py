@@ -11,8 +11,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from queuescope.shared.brokers.redis.layout import RedisLayout
-from queuescope.shared.brokers.redis.unacked import Unacked
+from queuescope.shared.brokers.ports.unacked import Unacked
+from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
 from queuescope.shared.runs.ingest_status import IngestStatus
 from queuescope.shared.runs.tallies import RECEIVED, STARTED
 from queuescope.shared.workers.reports import Worker, WorkerReport
@@ -169,7 +169,7 @@ def _may_have_missed_events(ingest: IngestStatus, since: datetime, until: dateti
 
 def shortest_visibility_timeout(reports: Iterable[WorkerReport], otherwise: float) -> float:
     """Each worker redelivers every worker's messages by its own timeout, so the shortest one rules."""
-    default = RedisLayout().visibility_timeout
+    default = ADOPTED_OPTIONS["visibility_timeout"]
     options = (report.transport_options for report in reports if report.transport_options is not None)
     return min((float(each.get("visibility_timeout") or default) for each in options), default=otherwise)
 

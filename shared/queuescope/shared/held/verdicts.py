@@ -6,7 +6,7 @@ import msgpack
 
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
-from queuescope.shared.brokers.redis.unacked import Unacked
+from queuescope.shared.brokers.ports.unacked import Unacked
 from queuescope.shared.held.state import Evidence, Verdict, judge, receipt_for
 
 _RUNS_PER_QUERY = 2_000

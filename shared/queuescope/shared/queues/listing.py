@@ -14,6 +14,7 @@ from queuescope.shared.base.readings import SharedReading
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker, Depth, deadline
+from queuescope.shared.brokers.ports.capability import Unsupported
 from queuescope.shared.protocol.routing import configured_queues, is_task_queue, routed_queues
 from queuescope.shared.queues.snapshots import Flows, Held, HeldWork, fresh_seconds
 from queuescope.shared.runs.percentiles import Percentiles
@@ -96,8 +97,8 @@ class QueueReader:
     def held(self, work: HeldWork | None, queue: str) -> Held:
         if work:
             return work.queues.get(queue, work.others)
-        unreachable = f"Workers cannot be asked over the {self._broker.transport} transport."
-        reason = NO_POLL if self._broker.reaches_workers else unreachable
+        control = self._broker.control
+        reason = control.reason if isinstance(control, Unsupported) else NO_POLL
         return Held(reserved=None, running=None, delayed=None, reason=reason)
 
     async def _read(self) -> QueueList:

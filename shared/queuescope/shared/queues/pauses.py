@@ -15,7 +15,9 @@ from typing import NamedTuple
 
 from queuescope.shared.base.database import Connection, Database
 from queuescope.shared.base.resources import load_queries
-from queuescope.shared.brokers.base import Broker, Command
+from queuescope.shared.brokers.base import Broker
+from queuescope.shared.brokers.ports.capability import require
+from queuescope.shared.brokers.ports.control import Command
 from queuescope.shared.workers.polls import poll_workers
 from queuescope.shared.workers.reports import ConsumedQueue, WorkerReport
 
@@ -76,6 +78,7 @@ class Pauses:
     def __init__(self, database: Database, broker: Broker) -> None:
         self._database = database
         self._broker = broker
+        self._control = require(broker.control)
 
     async def unsettled(self) -> dict[str, bool]:
         """The paused queues (True), and resumed ones with workers still to start again (False)."""
@@ -96,7 +99,7 @@ class Pauses:
         async with self.locked(queue) as record:
             if await record.is_paused():
                 # Never to all workers: one that was not recorded would not be resumed.
-                await self._broker.ask(Command("cancel_consumer", {"queue": queue}, list(consumers)))
+                await self._control.ask(Command("cancel_consumer", {"queue": queue}, list(consumers)))
 
     async def restart(self, queue: str, names: Collection[str]) -> tuple[set[str], set[str]]:
         """Starts those of the named workers that a pause stopped, unless the queue is paused.
@@ -111,7 +114,7 @@ class Pauses:
             replaced = [each for each in stopped if _is_replaced(each, reports.get(each.worker))]
             await record.forget(replaced)
             owed = [each for each in stopped if each not in replaced]
-            await asyncio.gather(*map(self._broker.ask, _add_commands(queue, owed)))
+            await asyncio.gather(*map(self._control.ask, _add_commands(queue, owed)))
         # This includes any that the sampler started a moment ago.
         answering = reports.keys() - {each.worker for each in replaced}
         started = await self.confirm(queue, answering, consuming=True)

@@ -24,6 +24,11 @@ class Held(BaseModel):
     reason: str | None = None
     workers: list[str] = []
 
+    @property
+    def held(self) -> int | None:
+        """Taken and not started."""
+        return None if self.reserved is None or self.delayed is None else self.reserved + self.delayed
+
 
 class Oldest(BaseModel):
     since: datetime

@@ -6,15 +6,15 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from queuescope.shared.brokers.base import REPLY_SECONDS, Broker, Command, Replies
+from queuescope.shared.brokers.base import Broker
+from queuescope.shared.brokers.ports.capability import require
+from queuescope.shared.brokers.ports.control import REPLY_SECONDS, Command, Replies
 from queuescope.shared.protocol.messages import UNREADABLE, epoch_seconds, label, moment
 from queuescope.shared.protocol.routing import Binding, Routes, configured_queues, routed_queues
+from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
 from queuescope.shared.workers.reports import ConsumedQueue, HeldTask, WorkerConfig, WorkerReport
 
 Parsed = TypeVar("Parsed")
-
-# The other transport options either hold secrets or decide how to reach workers in the first place.
-ADOPTED_OPTIONS = ("sep", "priority_steps", "visibility_timeout", "unacked_key", "unacked_index_key")
 
 _REGISTERED = re.compile(r"(.*) \[(?:rate_limit=(\S+) )?acks_late=(\w+)\]", re.DOTALL)
 _OLD_NAMES = {
@@ -35,6 +35,10 @@ class Poll:
     unreadable: int
     # Connections that heard the poll, where the broker says.
     listeners: int | None
+
+    @property
+    def running_ids(self) -> set[str]:
+        return {task.task_id for report in self.reports.values() for task in report.running or ()}
 
 
 async def poll_workers(
@@ -84,7 +88,7 @@ def bindings_of(queues: Iterable[ConsumedQueue]) -> set[Binding]:
 
 
 async def _ask_all(broker: Broker, commands: list[Command], timeout_seconds: float) -> list[Replies]:
-    asked = (broker.ask(command, timeout_seconds) for command in commands)
+    asked = (require(broker.control).ask(command, timeout_seconds) for command in commands)
     answers = await asyncio.gather(*asked, return_exceptions=True)
     for answer in answers:
         if isinstance(answer, BaseException):

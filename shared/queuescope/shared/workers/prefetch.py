@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from queuescope.shared.protocol.traits import Traits
 from queuescope.shared.workers.reports import WorkerConfig, WorkerReport
 
 DEFAULT_MULTIPLIER = 4
@@ -30,7 +31,7 @@ class Prefetch:
         return self.window - self.slots if self.acks_late or self.disabled else self.window
 
 
-def read_prefetch(report: WorkerReport, on_redis: bool) -> Prefetch | None:
+def read_prefetch(report: WorkerReport, traits: Traits) -> Prefetch | None:
     """None when the worker's replies do not tell."""
     slots = report.autoscale_max or report.concurrency
     if not slots or report.prefetch_count is None:
@@ -42,7 +43,7 @@ def read_prefetch(report: WorkerReport, on_redis: bool) -> Prefetch | None:
         slots,
         multiplier,
         acks_late=config.acks_late,
-        disabled=config.disable_prefetch and on_redis,
+        disabled=config.disable_prefetch and traits.can_disable_prefetch,
         set_on_command_line=report.config is not None and multiplier != configured,
     )
 

@@ -4,9 +4,11 @@ from collections import Counter
 
 from aiohttp import web
 
+from queuescope.api.features.held.delayed import list_delayed
 from queuescope.api.features.held.reading import held_reading
+from queuescope.api.features.held.restore import RestoreRequest, restore_messages
+from queuescope.api.features.held.unacked import HeldQuery, UnackedQuery, list_unacked
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
-from queuescope.api.routes import held
 from queuescope.api.web.context import Call
 from queuescope.api.web.readings import page_reading
 from queuescope.api.web.roles import Role
@@ -14,22 +16,22 @@ from queuescope.api.web.roles import Role
 routes = Pages()
 
 
-class RestoreForm(Confirmable, held.RestoreRequest):
+class RestoreForm(Confirmable, RestoreRequest):
     pass
 
 
 @routes.page("/held")
-async def stuck_page(call: Call, query: held.UnackedQuery) -> web.Response:
+async def stuck_page(call: Call, query: UnackedQuery) -> web.Response:
     reading = await page_reading(
-        call.context, ("stuck", *query), lambda: held.list_unacked(call, query), call.max_age_seconds
+        call.context, ("stuck", *query), lambda: list_unacked(call, query), call.max_age_seconds
     )
     return render(call, "stuck", reading=reading, query=query)
 
 
 @routes.page("/held/delayed")
-async def delayed_page(call: Call, query: held.HeldQuery) -> web.Response:
+async def delayed_page(call: Call, query: HeldQuery) -> web.Response:
     reading = await page_reading(
-        call.context, ("delayed", *query), lambda: held.list_delayed(call, query), call.max_age_seconds
+        call.context, ("delayed", *query), lambda: list_delayed(call, query), call.max_age_seconds
     )
     return render(call, "delayed", reading=reading, query=query)
 
@@ -37,7 +39,7 @@ async def delayed_page(call: Call, query: held.HeldQuery) -> web.Response:
 @routes.post("/held/restore", role=Role.OPERATOR)
 async def restore(call: Call, form: RestoreForm) -> web.Response:
     if form.confirmed:
-        return report(call, "sheets/restored", result=await held.restore_unacked(call, form))
+        return report(call, "sheets/restored", result=await restore_messages(call, form))
     tags = set(form.tags)
     messages = (await held_reading(call.context).get()).messages or ()
     states = Counter(str(each.verdict.state) for each in messages if each.entry.tag in tags)

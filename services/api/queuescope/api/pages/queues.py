@@ -105,7 +105,7 @@ async def queue_page(call: Call, query: QueueView) -> web.Response:
         chart=chart,
         findings=[finding for finding in diagnosis.findings if finding.queue == name],
         on_redis=isinstance(broker, RedisBroker),
-        reaches_workers=broker.reaches_workers,
+        reaches_workers=bool(broker.control),
         query=query,
     )
 

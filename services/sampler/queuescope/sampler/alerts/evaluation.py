@@ -54,7 +54,7 @@ class Evaluation:
             queues=queues,
             health=health,
             ingest=await read_ingest_status(database, taken_at - timedelta(days=1)),
-            carries_events=self._broker.reaches_workers,
+            carries_events=bool(self._broker.control),
             findings=await Findings.load_fresh(database, self._settings),
         )
         for minutes in {each.minutes for each in parameters if isinstance(each, kinds.QueueGrowing)}:

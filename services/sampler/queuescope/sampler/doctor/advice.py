@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from queuescope.sampler.doctor.wording import celery, count
 from queuescope.shared.doctor.findings import Fix
+from queuescope.shared.protocol.traits import Traits
 from queuescope.shared.workers.prefetch import DEFAULT_MULTIPLIER, Prefetch, is_celery_5_6_or_later
 from queuescope.shared.workers.reports import WorkerReport
 
@@ -28,13 +29,13 @@ def split_queues(queue: str, long_tasks: Collection[str]) -> Fix:
 
 
 def prefetch_less(
-    prefetch: Prefetch, *, runs_late_ack: bool, on_redis: bool, version: str | None
+    prefetch: Prefetch, *, runs_late_ack: bool, traits: Traits, version: str | None
 ) -> list[Fix]:
     """Leaves out what is in force already. `runs_late_ack` is about the tasks that fill the slots."""
     if prefetch.disabled:
         return []
     fixes = []
-    if on_redis and is_celery_5_6_or_later(version):
+    if traits.can_disable_prefetch and is_celery_5_6_or_later(version):
         fixes.append(
             Fix(
                 title="Fetch a task only when a slot is free",

@@ -6,13 +6,12 @@ from typing import Any
 from queuescope.sampler.doctor.facts import LISTED, Facts
 from queuescope.sampler.doctor.wording import count, some_of
 from queuescope.shared.brokers.health import eviction_warnings
-from queuescope.shared.brokers.redis.layout import RedisLayout
 from queuescope.shared.doctor.findings import Finding, Fix
+from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
 from queuescope.shared.workers.reports import WorkerReport
 
-_DEFAULTS = RedisLayout().model_dump()
 _HIDDEN = "Tasks with a priority can wait in lists that the other side never reads."
-_HARM = {
+_CONSEQUENCES = {
     "sep": _HIDDEN,
     "priority_steps": _HIDDEN,
     "visibility_timeout": "The shortest one decides when every worker's tasks are delivered again.",
@@ -69,14 +68,14 @@ def find_stray_lists(facts: Facts, strays: Mapping[str, Mapping[str, int]]) -> I
 def find_differing_options(facts: Facts, own_options: Mapping[str, Any]) -> Iterator[Finding]:
     """Between the workers, and between them and Queuescope's settings."""
     reports = {n: r for n, r in sorted(facts.seen.poll.reports.items()) if r.transport_options is not None}
-    for option, harm in _HARM.items():
+    for option, consequence in _CONSEQUENCES.items():
         values = {name: _option(report, option) for name, report in reports.items()}
         if not values:
             return
         usual = max(values.values(), key=list(values.values()).count)
         odd = {name: value for name, value in values.items() if value != usual}
         if odd:
-            summary = f"{option} differs between workers: {usual!r}, but not on {some_of(odd)}. {harm}"
+            summary = f"{option} differs between workers: {usual!r}, but not on {some_of(odd)}. {consequence}"
             longest = option == "visibility_timeout" and all(
                 isinstance(v, int | float) for v in values.values()
             )
@@ -126,7 +125,7 @@ def find_other_prefix(own_prefix: str, other_prefixes: Sequence[str]) -> Iterato
 
 def reads_other_lists(facts: Facts, report: WorkerReport) -> bool:
     """Whether some worker disagrees with this one about a queue's lists."""
-    return facts.on_redis and any(
+    return facts.traits.has_priority_lists and any(
         _option(other, option) != _option(report, option)
         for other in facts.seen.poll.reports.values()
         if other.transport_options is not None
@@ -136,7 +135,7 @@ def reads_other_lists(facts: Facts, report: WorkerReport) -> bool:
 
 def _option(report: WorkerReport, option: str) -> Any:
     value = (report.transport_options or {}).get(option)
-    return _DEFAULTS[option] if value is None else value
+    return ADOPTED_OPTIONS[option] if value is None else value
 
 
 def _agree(title: str, options: Mapping[str, Any], cost: str) -> Fix:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from queuescope.sampler.doctor.broker_setup import reads_other_lists
 from queuescope.sampler.doctor.facts import LISTED, Facts, commonest, free_slots, ready
 from queuescope.sampler.doctor.wording import celery, count, some_of
-from queuescope.sampler.held_counts import count_held
 from queuescope.shared.doctor.findings import Finding, Fix
+from queuescope.shared.held.counts import count_held
 from queuescope.shared.workers.prefetch import is_celery_5_6_or_later, read_prefetch
 from queuescope.shared.workers.reports import WorkerReport
 
@@ -97,10 +97,14 @@ def _took_nothing(before: WorkerReport, report: WorkerReport) -> bool:
 
 def _is_full_of_delayed(facts: Facts, report: WorkerReport) -> bool:
     """ETA tasks normally widen the window. Not past a limit, nor on quorum queues or RabbitMQ 4."""
-    prefetch = read_prefetch(report, facts.on_redis)
+    prefetch = read_prefetch(report, facts.traits)
     if not (prefetch and report.delayed):
         return False
-    window = report.prefetch_count if facts.on_redis else min(prefetch.window, report.prefetch_count or 0)
+    window = (
+        report.prefetch_count
+        if facts.traits.window_grows
+        else min(prefetch.window, report.prefetch_count or 0)
+    )
     unacknowledged = len(report.delayed) + sum(not task.acknowledged for task in report.running or ())
     return 0 < (window or 0) <= unacknowledged
 
@@ -168,9 +172,9 @@ def _hoarding(facts: Facts, name: str, report: WorkerReport, blocked: list[str])
     if blocked and limit is not None:
         setting = f"worker_eta_task_limit = {max(10 * limit, MANY_DELAYED)}"
         raising = Fix(title="Raise the limit", setting=setting, cost="A restart, and more memory.")
-        if not facts.on_redis:
+        if not facts.traits.window_grows:
             raising.cost += " It may not help on RabbitMQ 4 or a quorum queue, where the window cannot grow."
-        fixes.insert(0 if facts.on_redis else 1, raising)
+        fixes.insert(0 if facts.traits.window_grows else 1, raising)
     elif not blocked and limit is None and is_celery_5_6_or_later(facts.version_of(name)):
         fixes.append(
             Fix(

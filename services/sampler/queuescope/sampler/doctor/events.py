@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 from queuescope.sampler.doctor.facts import LISTED, Facts
 from queuescope.sampler.doctor.wording import celery, some_of
-from queuescope.sampler.observation import Observation
 from queuescope.shared.doctor.findings import Finding, Fix
+from queuescope.shared.held.observation import Observation
 from queuescope.shared.workers.reports import WorkerReport
 
 # One task can turn its own events off, so a worker that normally sends them must leave out this many.

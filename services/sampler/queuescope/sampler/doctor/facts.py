@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 
-from queuescope.sampler.observation import Observation
+from queuescope.shared.held.observation import Observation
+from queuescope.shared.protocol.traits import Traits
 from queuescope.shared.workers.reports import Worker, WorkerReport
 
 # Evidence lists at most this many of anything. Its counts are complete.
@@ -21,8 +22,8 @@ class Facts:
     silence_seconds: float
 
     @property
-    def on_redis(self) -> bool:
-        return self.seen.unacked is not None
+    def traits(self) -> Traits:
+        return self.seen.traits
 
     @cached_property
     def workers(self) -> dict[str, Worker]:

@@ -14,15 +14,16 @@ from queuescope.sampler.doctor.starvation import find_starvation
 from queuescope.sampler.doctor.unacked import find_distant_etas, find_orphans
 from queuescope.sampler.doctor.wording import some_of
 from queuescope.sampler.jobs.watcher import Watcher
-from queuescope.sampler.observation import Observation
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.brokers.ports.peek import Peek
+from queuescope.shared.brokers.ports.unacked import UnackedMessages
 from queuescope.shared.doctor.findings import Finding, Findings
+from queuescope.shared.held.observation import Observation
 from queuescope.shared.held.state import Evidence, shortest_visibility_timeout
 from queuescope.shared.held.verdicts import judge_all
 from queuescope.shared.queues.snapshots import WAIT_WINDOW_SECONDS, fresh_seconds
@@ -80,10 +81,11 @@ class Doctor:
             *self._mixed,
         ]
         partly_blind = bool(unheard or _unheard(facts, earlier))
-        if isinstance(self._broker, RedisBroker):
-            suspected += await self._check_unacked(facts, self._broker)
+        if self._broker.unacked:
+            suspected += await self._check_unacked(facts, self._broker.unacked)
+        if self._broker.peek:
             try:
-                suspected += await self._check_redis(facts, self._broker)
+                suspected += await self._check_setup(facts, self._broker.peek)
             except BrokerUnavailable as error:
                 unchecked.append(f"Redis's own settings: {error}")
         findings = self._persistence.confirm(suspected, seen.began_at, partly_blind=partly_blind)
@@ -144,9 +146,9 @@ class Doctor:
         heard |= {row["name"] for row in await database.fetch(_queries["heard"], first.began_at, others)}
         self._events.note(first, last, runs, heard)
 
-    async def _check_unacked(self, facts: Facts, broker: RedisBroker) -> list[Finding]:
+    async def _check_unacked(self, facts: Facts, unacked: UnackedMessages) -> list[Finding]:
         seen, silence_seconds = facts.seen, facts.silence_seconds
-        timeout = shortest_visibility_timeout(seen.poll.reports.values(), broker.layout.visibility_timeout)
+        timeout = shortest_visibility_timeout(seen.poll.reports.values(), unacked.visibility_timeout_seconds)
         found = list(find_distant_etas(facts, timeout))
         # Judging reads the messages' runs, so it is kept to those that a dead worker can have taken.
         taken_by = seen.began_at.timestamp() - silence_seconds / 2
@@ -163,15 +165,15 @@ class Doctor:
             found += find_orphans(facts, zip(entries, verdicts, strict=True), timeout)
         return found
 
-    async def _check_redis(self, facts: Facts, broker: RedisBroker) -> list[Finding]:
-        seen = facts.seen
+    async def _check_setup(self, facts: Facts, peek: Peek) -> list[Finding]:
+        seen, broker = facts.seen, self._broker
         found = [
-            *broker_setup.find_stray_lists(facts, await broker.stray_lists(seen.depths)),
+            *broker_setup.find_stray_lists(facts, await peek.stray_lists(seen.depths)),
             *broker_setup.find_differing_options(facts, self._settings.broker_transport_options),
         ]
         if not (seen.workers or broker.bindings):
-            prefixes = await broker.other_key_prefixes()
-            found += broker_setup.find_other_prefix(broker.layout.global_keyprefix, prefixes)
+            prefixes = await peek.other_key_prefixes()
+            found += broker_setup.find_other_prefix(peek.key_prefix, prefixes)
         details, _ = await broker.describe()
         return [*found, *broker_setup.find_eviction_risk(details["memory"])]
 

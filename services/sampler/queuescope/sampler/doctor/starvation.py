@@ -47,7 +47,7 @@ def _finding(
     facts: Facts, name: str, report: WorkerReport, queue: str, held: list[HeldTask], idle: dict[str, int]
 ) -> Finding:
     running = report.running or []
-    prefetch = read_prefetch(report, facts.on_redis)
+    prefetch = read_prefetch(report, facts.traits)
     idle_slots = sum(idle.values())
     return Finding(
         kind="prefetch_starvation",
@@ -93,9 +93,9 @@ def _fixes(facts: Facts, name: str, report: WorkerReport, queue: str, held: list
     fixes = []
     if long and any(task.task_name not in long for task in held):
         fixes.append(advice.split_queues(queue, sorted(long)))
-    if prefetch := read_prefetch(report, facts.on_redis):
+    if prefetch := read_prefetch(report, facts.traits):
         late = prefetch.acks_late or blocking <= set((report.config or WorkerConfig()).late_ack_tasks)
         fixes += advice.prefetch_less(
-            prefetch, runs_late_ack=late, on_redis=facts.on_redis, version=facts.version_of(name)
+            prefetch, runs_late_ack=late, traits=facts.traits, version=facts.version_of(name)
         )
     return fixes + advice.grow_pool(name, report, len(held))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from queuescope.sampler.doctor.facts import LISTED, Facts, commonest
 from queuescope.sampler.doctor.wording import count, some_of, span
-from queuescope.shared.brokers.redis.unacked import Unacked
+from queuescope.shared.brokers.ports.unacked import Unacked
 from queuescope.shared.doctor.findings import Finding, Fix
 from queuescope.shared.held.state import HeldState, Verdict, eta_beyond_visibility_timeout, redelivery_at
 from queuescope.shared.protocol.messages import LATEST_EPOCH_SECONDS, TaskHeader, moment

@@ -4,10 +4,10 @@ import time
 from typing import NamedTuple
 
 from queuescope.sampler.jobs.watcher import Watcher
-from queuescope.sampler.observation import Observation
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.brokers.base import Broker
+from queuescope.shared.held.observation import Observation
 from queuescope.shared.workers.revokes import REMEMBERED_REVOKES, send_revokes
 
 # A worker forgets a revoke after three hours, which a distant ETA outlasts.
@@ -16,12 +16,15 @@ _REFRESH_SECONDS = 3600
 _queries = load_queries(__file__, "cancels")
 
 
-async def has_cancels(database: Database) -> bool:
-    return bool(await database.fetchval(_queries["any"]))
+class StoredCancels:
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
+    async def exist(self) -> bool:
+        return bool(await self._database.fetchval(_queries["any"]))
 
-async def pending_cancels(database: Database) -> list[str]:
-    return list(await database.fetchval(_queries["pending"], REMEMBERED_REVOKES))
+    async def task_ids(self) -> list[str]:
+        return list(await self._database.fetchval(_queries["pending"], REMEMBERED_REVOKES))
 
 
 class _Told(NamedTuple):
@@ -59,6 +62,6 @@ class CancelResender:
                 told[name] = _Told(report.pid, uptime, now)
                 due.append(name)
         if due:
-            task_ids = await pending_cancels(self._database)
+            task_ids = await StoredCancels(self._database).task_ids()
             await send_revokes(self._broker, task_ids, workers=due)
         self._told, self._last_seen = told, seen

@@ -8,12 +8,11 @@ from typing import NamedTuple
 import structlog
 
 from queuescope.sampler.jobs.watcher import Watcher
-from queuescope.sampler.observation import Observation
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.held.observation import Observation
 from queuescope.shared.runs.ingest_status import read_ingest_status
 from queuescope.shared.runs.writes import mark_lost
 
@@ -138,39 +137,26 @@ class LostRunFinder:
             _log.info("runs_lost", count=await mark_lost(self._database, lost))
 
     def _searchable(self, ready: int | None) -> bool:
-        return ready is not None and ready <= (
-            _DEEPEST_SEARCH if isinstance(self._broker, RedisBroker) else 0
-        )
+        return ready is not None and ready <= (_DEEPEST_SEARCH if self._broker.peek else 0)
 
     async def _search(self, seen: Observation, runs: list[Unfinished]) -> Whereabouts:
         found = {task.task_id for report in seen.poll.reports.values() for task in report.held}
         found |= {entry.header.task_id for entry in seen.unacked or () if entry.header}
         searched = {queue for queue, depth in seen.depths.items() if depth.ready == 0}
         broker = self._broker
-        if isinstance(broker, RedisBroker):
+        if broker.peek and broker.unacked:
             wanted = {run.queue for run in runs if run.task_id not in found}
-            strays = await broker.stray_lists(seen.depths) if wanted else {}
+            strays = await broker.peek.stray_lists(seen.depths) if wanted else {}
             searched -= strays.keys()
             for queue, depth in seen.depths.items():
                 if queue in strays or not (
                     depth.ready and self._searchable(depth.ready) and wanted & {queue, None}
                 ):
                     continue
-                if (ready := await _ready_ids(broker, queue)) is not None:
+                if (ready := await broker.peek.ready_ids(queue, _DEEPEST_SEARCH)) is not None:
                     found |= ready
                     searched.add(queue)
             if wanted:
                 # What a worker took since the observation.
-                found |= {entry.header.task_id for entry in await broker.unacked() if entry.header}
+                found |= {entry.header.task_id for entry in await broker.unacked.read() if entry.header}
         return Whereabouts(seen, self._silence_seconds, found, searched)
-
-
-async def _ready_ids(broker: RedisBroker, queue: str) -> set[str] | None:
-    """None unless every message was read, which takes a list that no worker shifts meanwhile."""
-    ids = set()
-    for key, length in (await broker.lengths(each.key for each in broker.lists(queue))).items():
-        headers = await broker.front(key, length) if 0 < length <= _DEEPEST_SEARCH else []
-        if len(headers) != length or not all(headers) or await broker.front(key, 1) != headers[:1]:
-            return None
-        ids |= {header.task_id for header in headers if header}
-    return ids

@@ -3,10 +3,10 @@
 from datetime import datetime
 
 from queuescope.sampler.jobs.watcher import Watcher
-from queuescope.sampler.observation import Observation
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.brokers.base import Broker
+from queuescope.shared.held.observation import Observation
 from queuescope.shared.queues.pauses import Pauses, Reports, consumers_of
 from queuescope.shared.workers.polls import poll_workers
 

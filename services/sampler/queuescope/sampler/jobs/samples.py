@@ -28,12 +28,11 @@ class Sampling:
         )
         if sampled_at == self._sampled_at or self._broker.unsupported:
             return
-        on_redis = self._broker.transport in ("redis", "sentinel")
         depths = {
             queue.name: queue.depth
             for queue in (await self._queues.read()).queues
-            # Redis keeps no list for a drained queue, so there a missing queue is a true zero.
-            if queue.depth is not None and (queue.exists or on_redis)
+            # Where a drained queue vanishes, a missing one is a true zero.
+            if queue.depth is not None and (queue.exists or not self._broker.traits.keeps_empty_queues)
         }
         await self._database.execute(_queries["add_depths"], sampled_at, list(depths), list(depths.values()))
         health = await self._broker.health()

@@ -4,8 +4,6 @@ import time
 from contextlib import suppress
 from datetime import datetime
 
-from queuescope.sampler.held_counts import count_held
-from queuescope.sampler.observation import Observation
 from queuescope.sampler.oldest import find_oldest
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
@@ -13,12 +11,13 @@ from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.brokers.redis.broker import RedisBroker
-from queuescope.shared.brokers.redis.layout import RedisLayout
+from queuescope.shared.held.counts import count_held
+from queuescope.shared.held.observation import Observation
 from queuescope.shared.protocol.routing import is_task_queue
+from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
 from queuescope.shared.queues.listing import QueueReader
 from queuescope.shared.queues.snapshots import HeldWork
-from queuescope.shared.workers.polls import ADOPTED_OPTIONS, Poll, ask_configs, bindings_of, poll_workers
+from queuescope.shared.workers.polls import Poll, ask_configs, bindings_of, poll_workers
 from queuescope.shared.workers.reports import Worker, load_workers
 from queuescope.shared.workers.topology import Topology, adopt_topology
 
@@ -84,10 +83,11 @@ class Watcher:
             began_at=began_at,
             polling_since=self._polling_since,
             poll=poll,
-            unacked=await broker.unacked() if isinstance(broker, RedisBroker) else None,
+            unacked=await broker.unacked.read() if broker.unacked else None,
             depths=depths,
             workers=await load_workers(database, _REMEMBERED_SECONDS),
             routes=topology.routes(),
+            traits=broker.traits,
         )
         queues, others = count_held(seen, self._settings.worker_silence_seconds)
         before = await HeldWork.load(database)
@@ -162,4 +162,4 @@ def _transport_options(poll: Poll, topology: Topology) -> dict[str, object]:
     ]
     if not reported:
         return topology.transport_options
-    return RedisLayout().model_dump(include=set(ADOPTED_OPTIONS)) | max(reported, key=reported.count)
+    return ADOPTED_OPTIONS | max(reported, key=reported.count)

@@ -14,16 +14,16 @@ from queuescope.shared.base.errors import BrokerUnavailable, NotFound
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.base import CALL_SECONDS, CONNECT_SECONDS, Broker, Depth, deadline
+from queuescope.shared.brokers.ports.capability import Unsupported
 
 Result = TypeVar("Result")
 _MISSING = Depth(0, exists=False, reason="The queue does not exist on the broker.")
 
 
 class GenericBroker(Broker):
-    reaches_workers = False
-
     def __init__(self, address: BrokerAddress, settings: Settings) -> None:
         super().__init__(address, settings)
+        self.control = Unsupported(f"Workers cannot be reached over the {self.transport} transport.")
         if self.transport in ("memory", "filesystem"):
             self.unsupported = f"The {self.transport} transport has no server that Queuescope could ask."
         self._connection: Any = None

@@ -9,9 +9,9 @@ from typing import Any
 import orjson
 import pybase64
 
-from queuescope.shared.brokers.base import Command, Replies
+from queuescope.shared.brokers.ports.control import REPLY_SECONDS, Command, Control, Replies
+from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.layout import RedisLayout, split_binding
-from queuescope.shared.brokers.redis.link import RedisLink
 from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body, load_json
 
 _KEY_SECONDS = 30
@@ -22,14 +22,19 @@ def _private_name() -> str:
     return f"queuescopereply{secrets.token_hex(8)}"
 
 
-class RedisControl:
-    def __init__(self, link: RedisLink, namespace: str) -> None:
-        self._link = link
+class RedisControl(Control):
+    def __init__(self, keys: RedisKeys, namespace: str) -> None:
+        self._keys = keys
+        self._link = keys.link
         self._mailbox = f"{namespace}.pidbox"
         # A binding on Celery's own reply exchange could not expire, and a wrong one would break other callers.
         self._reply_exchange = _private_name()
 
-    async def tell(self, layout: RedisLayout, payload: dict[str, Any]) -> int:
+    async def tell(self, command: Command) -> None:
+        if not command.addresses_nobody:
+            await self._publish(self._keys.layout, command.payload())
+
+    async def _publish(self, layout: RedisLayout, payload: dict[str, Any]) -> int:
         """Returns how many connections heard it."""
         envelope = {
             "body": pybase64.b64encode_as_string(orjson.dumps(payload)),
@@ -49,8 +54,10 @@ class RedisControl:
             channels = layout.fanout_channels(self._mailbox, self._link.db, sentinel=sentinel)
             return sum([await client.publish(channel, orjson.dumps(envelope)) for channel in channels])
 
-    async def ask(self, layout: RedisLayout, command: Command, timeout_seconds: float) -> Replies:
-        name = _private_name()
+    async def ask(self, command: Command, timeout_seconds: float = REPLY_SECONDS) -> Replies:
+        if command.addresses_nobody:
+            return Replies()
+        layout, name = self._keys.layout, _private_name()
         inbox, table = layout.key(name), layout.binding_key(self._reply_exchange)
         members = await self._bindings_for(layout, name)
         seconds = _KEY_SECONDS + int(timeout_seconds)
@@ -60,7 +67,9 @@ class RedisControl:
             await pipeline.sadd(table, *members).expire(table, seconds).execute()
         try:
             reply_to = {"exchange": self._reply_exchange, "routing_key": name}
-            listeners = await self.tell(layout, command.payload() | {"ticket": name, "reply_to": reply_to})
+            listeners = await self._publish(
+                layout, command.payload() | {"ticket": name, "reply_to": reply_to}
+            )
             return await self._collect(inbox, command, Replies(listeners=listeners), timeout_seconds)
         finally:
             async with self._link.attempt(1) as client, client.pipeline(transaction=False) as pipeline:

@@ -9,17 +9,18 @@ from kombu.transport.redis import Channel
 from pydantic import BaseModel, Field, ValidationError
 
 from queuescope.shared.base.errors import InvalidInput
+from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
 
 ALL_STEPS = range(10)
 
 
 class RedisLayout(BaseModel):
     global_keyprefix: str = ""
-    sep: str = Field(Channel.sep, min_length=1)
-    priority_steps: list[int] = Field(Channel.priority_steps, min_length=1)
-    visibility_timeout: float = Channel.visibility_timeout
-    unacked_key: str = Channel.unacked_key
-    unacked_index_key: str = Channel.unacked_index_key
+    sep: str = Field(ADOPTED_OPTIONS["sep"], min_length=1)
+    priority_steps: list[int] = Field(ADOPTED_OPTIONS["priority_steps"], min_length=1)
+    visibility_timeout: float = ADOPTED_OPTIONS["visibility_timeout"]
+    unacked_key: str = ADOPTED_OPTIONS["unacked_key"]
+    unacked_index_key: str = ADOPTED_OPTIONS["unacked_index_key"]
     fanout_prefix: bool | str = True
     fanout_patterns: bool = True
 

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from queuescope.api.web.context import Context
 from queuescope.shared.base.errors import Conflict, InvalidInput
 from queuescope.shared.base.resources import load_script
+from queuescope.shared.brokers.base import CHUNK_BYTES
 from queuescope.shared.brokers.redis.broker import RedisBroker
-from queuescope.shared.brokers.redis.unacked import CHUNK_BYTES
 from queuescope.shared.workers.topology import adopt_topology
 
 # Lua can pass at most 8,000 values to one command.
@@ -22,10 +22,10 @@ async def read_lengths(context: Context, broker: RedisBroker, queue: str) -> dic
     if queue.startswith(OPERATION_KEYS):
         raise InvalidInput(f"{queue!r} is one of Queuescope's own keys, not a queue.")
     await adopt_topology(context.database, broker)
-    if not broker.layout.knows("sep"):
-        await broker.discover({queue, *await context.queues.names()}, thorough=not broker.seps_seen)
-    keys = [each.key for each in broker.lists(queue)]
-    lengths = await broker.lengths(keys)
+    if not broker.keys.layout.knows("sep"):
+        await broker.discover({queue, *await context.queues.names()}, thorough=not broker.keys.seps_seen)
+    keys = [each.key for each in broker.keys.lists(queue)]
+    lengths = await broker.keys.lengths(keys)
     if lengths.get(keys[0]) == -1:
         raise Conflict(f"The Redis key named {queue!r} is not a list, so it is not a queue.")
     return {key: lengths.get(key, 0) for key in keys if lengths.get(key) != -1}

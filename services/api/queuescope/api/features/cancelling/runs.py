@@ -92,7 +92,7 @@ async def _cancel(
     context, broker = call.context, call.context.broker
     if options.dry_run or not runs:
         return answer
-    if not broker.reaches_workers:
+    if not broker.control:
         raise Conflict(f"Workers cannot be told of a cancel over the {broker.transport} transport.")
     task_ids = [run["task_id"] for run in runs]
     await broker.ping()
@@ -114,7 +114,7 @@ async def _cancel(
 async def _expire_messages(call: Call, broker: RedisBroker, runs: list[Record], protected: set[str]) -> None:
     context = call.context
     selector, expiry = Selector(task_ids=[run["task_id"] for run in runs]), past_expiry(str(uuid.uuid4()))
-    protected |= await expire_held(context, broker, selector, expiry, revoke=False)
+    protected |= await expire_held(context, selector, expiry, revoke=False)
     waiting = [run for run in runs if run["status"] != "started" and run["task_id"] not in protected]
     if not waiting:
         return
@@ -135,4 +135,4 @@ async def _expire_messages(call: Call, broker: RedisBroker, runs: list[Record], 
 
     await asyncio.gather(*(expire_in(queue) for queue in queues if queue))
     # Again, for what workers took meanwhile.
-    protected |= await expire_held(context, broker, selector, expiry, revoke=False)
+    protected |= await expire_held(context, selector, expiry, revoke=False)

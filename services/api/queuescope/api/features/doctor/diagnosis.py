@@ -27,7 +27,7 @@ async def read_diagnosis(context: Context) -> Diagnosis:
             findings=last.findings,
             unchecked=last.unchecked,
         )
-    if not context.broker.reaches_workers:
+    if not context.broker.control:
         reason = f"The doctor cannot ask workers over the {context.broker.transport} transport."
     else:
         reason = "There is no recent check: the sampler is starting, is down or cannot reach the broker."

@@ -9,8 +9,7 @@ from queuescope.api.web.readings import shared_reading
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.settings import Settings
-from queuescope.shared.brokers.redis.broker import RedisBroker
-from queuescope.shared.brokers.redis.unacked import Unacked
+from queuescope.shared.brokers.ports.unacked import Unacked
 from queuescope.shared.held.state import Evidence, Verdict, shortest_visibility_timeout
 from queuescope.shared.held.verdicts import judge_all
 from queuescope.shared.protocol.routing import Routes
@@ -36,7 +35,7 @@ class HeldMessage(NamedTuple):
 @dataclass(frozen=True)
 class HeldReading:
     evidence: Evidence
-    # Oldest first. Both are None on any broker but Redis.
+    # Oldest first. Both are None on a broker that does not show them.
     messages: list[HeldMessage] | None = None
     visibility_timeout_seconds: float | None = None
 
@@ -57,13 +56,15 @@ async def stored_evidence(settings: Settings, database: Database) -> Evidence:
 async def held_reading(context: Context) -> HeldReading:
     settings, database, broker = context.settings, context.database, context.broker
     evidence = await stored_evidence(settings, database)
-    if not isinstance(broker, RedisBroker):
+    if not broker.unacked:
         return HeldReading(evidence)
     routes = (await adopt_topology(database, broker)).routes()
-    entries = await broker.unacked()
+    entries = await broker.unacked.read()
     messages = [
         HeldMessage.of(entry, routes, verdict)
         for entry, verdict in zip(entries, await judge_all(database, entries, evidence), strict=True)
     ]
-    timeout = shortest_visibility_timeout(evidence.reports.values(), broker.layout.visibility_timeout)
+    timeout = shortest_visibility_timeout(
+        evidence.reports.values(), broker.unacked.visibility_timeout_seconds
+    )
     return HeldReading(evidence, messages, timeout)

@@ -1,31 +1,34 @@
-"""Puts unacknowledged messages back on their Redis queues."""
+"""Puts unacknowledged messages back on their queues."""
 
-from collections.abc import Collection
 from dataclasses import replace
+from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StringConstraints
 
 from queuescope.api.features.audit.log import record_audit
 from queuescope.api.features.held.reading import HeldMessage, stored_evidence
 from queuescope.api.features.held.runs import find_held_runs
 from queuescope.api.web.context import Call, Context
+from queuescope.api.web.inputs import Input
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import BrokerUnavailable, Conflict
-from queuescope.shared.base.resources import load_script
-from queuescope.shared.brokers.redis.broker import RedisBroker
-from queuescope.shared.brokers.redis.unacked import Unacked
+from queuescope.shared.brokers.ports.capability import require
+from queuescope.shared.brokers.ports.unacked import UnackedMessages
 from queuescope.shared.held.state import Evidence, HeldState
 from queuescope.shared.held.verdicts import judge_all
-from queuescope.shared.protocol.redelivery import redelivered_message
 from queuescope.shared.protocol.routing import Routes
 from queuescope.shared.runs.writes import mark_queued
 from queuescope.shared.workers.polls import Poll, poll_workers
 from queuescope.shared.workers.reports import Worker
 from queuescope.shared.workers.topology import adopt_topology
 
-_RESTORE = load_script(__file__, "restore")
-# A cancel rewrites a held message, and may do so between the read and the script.
-_ATTEMPTS = 3
+
+class RestoreRequest(Input):
+    tags: Annotated[
+        list[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255)]],
+        Field(min_length=1, max_length=1000),
+    ]
+    force: bool = Field(False, description="Also restores held and unknown messages, which may run twice.")
 
 
 class Refusal(BaseModel):
@@ -39,19 +42,18 @@ class Restoration(BaseModel):
     refused: list[Refusal] = []
 
 
-async def restore_messages(
-    call: Call, broker: RedisBroker, tags: Collection[str], *, force: bool
-) -> Restoration:
-    context = call.context
+async def restore_messages(call: Call, request: RestoreRequest) -> Restoration:
+    context, unacked = call.context, require(call.context.broker.unacked)
+    tags, force = dict.fromkeys(request.tags), request.force
     try:
-        messages = await _judge_afresh(context, broker, set(tags))
+        messages = await _judge_afresh(context, unacked, set(tags))
     except BrokerUnavailable as error:
         raise Conflict(f"Nothing was restored, because the workers could not be asked. {error}") from None
     runs = await find_held_runs(
         context.database, (m.entry.header.task_id for m in messages if m.entry.header)
     )
     restored_at = now()
-    restored, reasons = await _restore_each(broker, messages, force=force)
+    restored, reasons = await _restore_each(unacked, messages, force=force)
     if restored:
         context.forget_readings()
         queues = {m.entry.header.task_id: m.queue for m in restored if m.entry.header and m.queue}
@@ -70,10 +72,11 @@ async def restore_messages(
     )
 
 
-async def _judge_afresh(context: Context, broker: RedisBroker, tags: set[str]) -> list[HeldMessage]:
+async def _judge_afresh(context: Context, unacked: UnackedMessages, tags: set[str]) -> list[HeldMessage]:
+    broker = context.broker
     topology = await adopt_topology(context.database, broker)
     # Read before asking: a delivery that begins later is not the one that the caller saw.
-    entries = [entry for entry in await broker.unacked() if entry.tag in tags]
+    entries = [entry for entry in await unacked.read() if entry.tag in tags]
     await broker.discover({entry.header.exchange for entry in entries if entry.header}, thorough=True)
     routes = Routes({*topology.bindings, *broker.bindings})
     poll = await poll_workers(broker)
@@ -93,7 +96,7 @@ def _with_poll(stored: Evidence, poll: Poll) -> Evidence:
 
 
 async def _restore_each(
-    broker: RedisBroker, messages: list[HeldMessage], *, force: bool
+    unacked: UnackedMessages, messages: list[HeldMessage], *, force: bool
 ) -> tuple[list[HeldMessage], dict[str, str]]:
     """The restored messages, and by tag why others were refused."""
     restored, reasons = [], {}
@@ -101,22 +104,22 @@ async def _restore_each(
     # Newest first, so that the oldest ends up at the very front.
     for message in reversed(messages):
         try:
-            list_key = _destination(broker, message, force=force)
+            queue = _destination(message, force=force)
             if outage:
                 raise Conflict(f"It was not tried. {outage}")
-            if await push_back(broker, message.entry, list_key):
+            if await unacked.push_back(message.entry, queue):
                 restored.append(message)
         except Conflict as refusal:
             reasons[message.entry.tag] = str(refusal)
         except BrokerUnavailable as error:
             outage = error
             reasons[message.entry.tag] = (
-                f"Redis did not confirm it; it is either restored or still held. {error}"
+                f"The broker did not confirm it; it is either restored or still held. {error}"
             )
     return restored, reasons
 
 
-def _destination(broker: RedisBroker, message: HeldMessage, *, force: bool) -> str:
+def _destination(message: HeldMessage, *, force: bool) -> str:
     header, (state, reason, _) = message.entry.header, message.verdict
     if state == HeldState.RUNNING or header is None:
         raise Conflict(reason)
@@ -127,30 +130,4 @@ def _destination(broker: RedisBroker, message: HeldMessage, *, force: bool) -> s
         )
     if state != HeldState.ORPHANED and not force:
         raise Conflict(f"{reason} Restoring it needs force, and it may then run twice.")
-    layout = broker.layout
-    seen_sep = next(iter(broker.seps_seen)) if len(broker.seps_seen) == 1 else None
-    return layout.list_key(
-        message.queue, layout.step_for(header.priority), None if layout.knows("sep") else seen_sep
-    )
-
-
-async def push_back(broker: RedisBroker, entry: Unacked, list_key: str) -> bool:
-    """False when that delivery is over."""
-    layout = broker.layout
-    keys = [layout.key(layout.unacked_key), layout.key(layout.unacked_index_key), list_key]
-    for _ in range(_ATTEMPTS):
-        async with broker.link.attempt() as client:
-            stored = await client.hget(keys[0], entry.tag)
-        if stored is None:
-            return False
-        arguments = [entry.tag, repr(entry.taken_at), stored, redelivered_message(stored)]
-        match await broker.link.run(_RESTORE, keys, arguments):
-            case b"restored":
-                return True
-            case b"missing":
-                return False
-            case b"not_a_list":
-                raise Conflict(f"The Redis key {list_key!r}, where it belongs, is not a list.")
-            case outcome:
-                assert outcome == b"changed", outcome
-    raise Conflict("The message keeps being rewritten. Try again.")
+    return message.queue

@@ -19,8 +19,8 @@ from pamqp.commands import Basic
 from queuescope.api.features.browsing.rabbitmq_queues import identify_message, take_message
 from queuescope.api.features.operations.journal import Job, unpack_messages
 from queuescope.shared.base.masking import describe_error
+from queuescope.shared.brokers.base import CHUNK_BYTES
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
-from queuescope.shared.brokers.redis.unacked import CHUNK_BYTES
 from queuescope.shared.protocol.entries import Identity
 
 _BATCH_MESSAGES = 500

@@ -14,8 +14,8 @@ from asyncpg import Record
 
 from queuescope.api.features.browsing.redis_lists import OPERATION_KEYS, POSITIONS, ListCursor
 from queuescope.api.features.cancelling.held import expire_held
+from queuescope.api.features.held.counting import running_ids
 from queuescope.api.features.operations.journal import QUERIES, Job, TakenOver, unpack_messages
-from queuescope.api.features.operations.still_held import running_ids
 from queuescope.shared.base.errors import BrokerUnavailable, Conflict
 from queuescope.shared.base.resources import load_script
 from queuescope.shared.brokers.redis.broker import RedisBroker
@@ -46,7 +46,7 @@ class RedisWork:
     def __init__(self, job: Job, broker: RedisBroker) -> None:
         self._job = job
         self._broker = broker
-        self._state = broker.layout.key(OPERATION_KEYS + job.id)
+        self._state = broker.keys.layout.key(OPERATION_KEYS + job.id)
         self._selector = job.selector(job.context)
         self._expiry = past_expiry(job.id)
         # A move or a cancel stages only each message's id and name.
@@ -137,12 +137,12 @@ class RedisWork:
     async def _cancel_held(self) -> None:
         job = self._job
         if job.kind == "cancel" and job.scope == "matching":
-            held = await expire_held(job.context, self._broker, self._selector, self._expiry, job.queue)
+            held = await expire_held(job.context, self._selector, self._expiry, job.queue)
             await job.write("count_held", len(held - await running_ids(job.context)))
 
     async def _take(self, index: int, is_rotating: bool) -> None:
         job = self._job
-        lengths = await self._broker.lengths([job.list_keys[index], self._staging(index)])
+        lengths = await self._broker.keys.lengths([job.list_keys[index], self._staging(index)])
         length = lengths.get(job.list_keys[index], 0)
         has_its_message = job.scope == "message" and (job.affected or self._staging(index) in lengths)
         scanned = job.scanned
@@ -210,7 +210,7 @@ class RedisWork:
         return [
             source,
             self._staging(index),
-            self._broker.layout.key(job.target) + suffix if job.target else source,
+            self._broker.keys.layout.key(job.target) + suffix if job.target else source,
         ]
 
     def _decide(self, entries: list[bytes]) -> tuple[dict[int, _Change], int]:

@@ -6,9 +6,9 @@ from queuescope.api.features.browsing.models import MessageFilter
 from queuescope.api.features.browsing.redis_lists import QueueScan, read_lengths
 from queuescope.api.features.browsing.turns import scan_turn
 from queuescope.api.features.cancelling.held import find_held
+from queuescope.api.features.held.counting import count_still_held, running_ids
 from queuescope.api.features.operations.journal import Plan
 from queuescope.api.features.operations.models import Operation
-from queuescope.api.features.operations.still_held import count_still_held, running_ids
 from queuescope.api.web.context import Context
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.masking import displayable
@@ -58,7 +58,7 @@ async def _count_matches(context: Context, broker: RedisBroker, plan: Plan, answ
             in_workflow.update(map(is_in_workflow, matches))
     answer.matched, answer.in_workflows = in_workflow.total(), in_workflow[True]
     if plan.kind == "cancel":
-        held = await find_held(context, broker, selector, plan.queue)
+        held = await find_held(context, selector, plan.queue)
         answer.held_cancelled = len(held - await running_ids(context))
     if plan.kind in ("delete", "purge") and in_workflow[True]:
         answer.warnings.append(

@@ -5,12 +5,12 @@ import time
 
 from queuescope.api.features.browsing.models import MessageFilter
 from queuescope.api.features.browsing.redis_lists import read_lengths
+from queuescope.api.features.held.counting import unacked_from
 from queuescope.api.features.operations import runner
 from queuescope.api.features.operations.journal import QUERIES, Plan, Scope
 from queuescope.api.features.operations.models import BulkAction, Operation, Preview, Removal
 from queuescope.api.features.operations.previews import preview
 from queuescope.api.features.operations.reports import describe, find_operation, read_operation
-from queuescope.api.features.operations.still_held import held_from
 from queuescope.api.web.context import Call, Context
 from queuescope.shared.base.errors import BrokerUnavailable, Conflict, InvalidInput, NotFound
 from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
@@ -21,7 +21,7 @@ WAIT_SECONDS = 10
 
 
 async def act_on_one(call: Call, queue: str, action: BulkAction) -> Operation:
-    context, broker = call.context, _redis(call.context)
+    context = call.context
     plan = await plan_action(call, queue, action, "message")
     answer = await _answer(context, plan, action.dry_run)
     if answer.state == "running" or answer.affected or (action.dry_run and answer.matched):
@@ -30,7 +30,7 @@ async def act_on_one(call: Call, queue: str, action: BulkAction) -> Operation:
     if answer.error and answer.error not in (runner.TAKEN_FIRST, runner.NOT_WAITING):
         raise Conflict(answer.error)
     task_id, selector = label((action.task_ids or [""])[0]), plan.selector(context)
-    held = (await held_from(context, broker, queue)).values()
+    held = (await unacked_from(context, queue)).values()
     if answer.matched or any(selector.admits(header.task_id, header.task_name) for header in held):
         raise Conflict(f"A worker has already taken the task {task_id!r}. Cancel it instead.")
     raise NotFound(f"No message of the task {task_id!r} waits in {queue!r}.")

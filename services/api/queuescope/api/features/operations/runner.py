@@ -8,11 +8,11 @@ from dataclasses import asdict
 import structlog
 
 from queuescope.api.features.audit.log import record_audit
+from queuescope.api.features.held.counting import count_still_held
 from queuescope.api.features.operations.journal import LEASE_SECONDS, QUERIES, Job, Plan, TakenOver
 from queuescope.api.features.operations.marking import mark_runs, mark_runs_meanwhile
 from queuescope.api.features.operations.on_rabbitmq import RabbitWork
 from queuescope.api.features.operations.on_redis import RedisWork
-from queuescope.api.features.operations.still_held import count_still_held
 from queuescope.api.web.context import Context, Kept
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import (

@@ -125,7 +125,7 @@ async def _read_fleet(context: Context, queue: str, task_names: Collection[str])
         chosen = [worker for worker in known if worker.silent_seconds <= last_seconds]
     workers = []
     for worker in chosen:
-        if (report := worker.report) and (prefetch := read_prefetch(report, on_redis)):
+        if (report := worker.report) and (prefetch := read_prefetch(report, broker.traits)):
             late = set(report.config.late_ack_tasks if report.config else ())
             acks_late = late.issuperset(task_names) if task_names and late else prefetch.acks_late
             workers.append(

@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from queuescope.api.web.context import Context
-from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.protocol.traits import Traits
 from queuescope.shared.queues.listing import NO_POLL
 from queuescope.shared.workers.prefetch import read_prefetch
 from queuescope.shared.workers.reports import HeldTask, Worker, WorkerReport, load_workers
@@ -45,18 +45,17 @@ class WorkerList(BaseModel):
 async def list_workers(context: Context) -> WorkerList:
     work = await context.queues.held_work()
     replied = set(work.workers_replied) if work else None
-    on_redis = isinstance(context.broker, RedisBroker)
     states = [
-        _state(worker, replied, context.settings.worker_silence_seconds, on_redis)
+        _state(worker, replied, context.settings.worker_silence_seconds, context.broker.traits)
         for worker in await load_workers(context.database, _LISTED_SECONDS)
     ]
     return WorkerList(workers=sorted(states, key=lambda state: not state.online))
 
 
-def _state(worker: Worker, replied: set[str] | None, silence_seconds: float, on_redis: bool) -> WorkerState:
+def _state(worker: Worker, replied: set[str] | None, silence_seconds: float, traits: Traits) -> WorkerState:
     last = worker.report or WorkerReport()
     current = last if replied and worker.name in replied else WorkerReport()
-    prefetch = read_prefetch(last, on_redis)
+    prefetch = read_prefetch(last, traits)
     reason: str | None
     if replied is None:
         reason = NO_POLL

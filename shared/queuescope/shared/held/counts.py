@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from queuescope.sampler.observation import Observation
+from queuescope.shared.held.observation import Observation
 from queuescope.shared.queues.snapshots import Held
 
 _PARTS = ("reserved", "running", "delayed")
@@ -78,12 +78,12 @@ def _unheard(
 
 
 def _count_unacked(seen: Observation) -> Counter[tuple[str, str]]:
-    running = {task.task_id for report in seen.poll.reports.values() for task in report.running or ()}
+    running = seen.poll.running_ids
     now = seen.began_at.timestamp()
     return Counter(
         (queue, "delayed" if header.eta and header.eta > now else "reserved")
         for entry in seen.unacked or ()
         if (header := entry.header)
         and header.task_id not in running
-        and (queue := seen.routes.queue_for(header.exchange, header.routing_key))
+        and (queue := seen.routes.queue_for(header.exchange, header.routing_key, header.routing_key))
     )

@@ -14,11 +14,10 @@ from aio_pika import ExchangeType, Message
 from aio_pika.abc import AbstractChannel, AbstractIncomingMessage
 from aiormq.exceptions import ChannelAccessRefused
 
-from queuescope.sampler.jobs.cancels import has_cancels, pending_cancels
-from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import DatabaseUnavailable
 from queuescope.shared.base.masking import describe_error
-from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
+from queuescope.shared.brokers.ports.control import StoredRevokes
+from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.protocol.messages import UNREADABLE, load_json
 
 _CHECK_SECONDS = 5
@@ -27,14 +26,14 @@ _REFUSED_SECONDS = 600
 _log = structlog.get_logger()
 
 
-async def answer_starting_workers(database: Database, broker: RabbitBroker) -> None:
+async def answer_hellos(link: RabbitLink, mailbox: str, revokes: StoredRevokes) -> None:
     """Returns once no cancel is stored, so that the broker has this listener only while it is of use."""
-    if not await has_cancels(database):
+    if not await revokes.exist():
         return
-    mailbox, refusal = f"{broker.settings.control_exchange}.pidbox", None
-    async with broker.publishing_link.channel(None) as channel:
+    refusal = None
+    async with link.channel(None) as channel:
         try:
-            await _listen(database, channel, mailbox)
+            await _listen(revokes, channel, mailbox)
         except ChannelAccessRefused as error:
             refusal = describe_error(error)
     if refusal:
@@ -42,12 +41,12 @@ async def answer_starting_workers(database: Database, broker: RabbitBroker) -> N
         await asyncio.sleep(_REFUSED_SECONDS)
 
 
-async def _listen(database: Database, channel: AbstractChannel, mailbox: str) -> None:
+async def _listen(revokes: StoredRevokes, channel: AbstractChannel, mailbox: str) -> None:
     async def on_command(message: AbstractIncomingMessage) -> None:
         # A worker that does not speak JSON might refuse an answer in it, and fail to start.
         with suppress(DatabaseUnavailable, *UNREADABLE):
             command = load_json(message.body) if message.content_type == "application/json" else {}
-            if command["method"] == "hello" and (task_ids := await pending_cancels(database)):
+            if command["method"] == "hello" and (task_ids := await revokes.task_ids()):
                 answer = Message(
                     orjson.dumps({"queuescope": {"revoked": task_ids}}),
                     content_type="application/json",
@@ -63,6 +62,6 @@ async def _listen(database: Database, channel: AbstractChannel, mailbox: str) ->
     inbox = await channel.declare_queue(name, exclusive=True, auto_delete=True)
     await inbox.bind(mailbox)
     await inbox.consume(on_command, no_ack=True)
-    while await has_cancels(database):
+    while await revokes.exist():
         await asyncio.sleep(_CHECK_SECONDS)
         await channel.get_queue(name)  # raises once the channel is closed

@@ -1,12 +1,13 @@
-"""One look at the workers and the broker, which the sampler's other jobs reason from."""
+"""One look at the workers and the broker, which counts and rules reason from."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
 from queuescope.shared.brokers.base import Depth
-from queuescope.shared.brokers.redis.unacked import Unacked
+from queuescope.shared.brokers.ports.unacked import Unacked
 from queuescope.shared.protocol.routing import Routes
+from queuescope.shared.protocol.traits import Traits
 from queuescope.shared.workers.polls import Poll
 from queuescope.shared.workers.reports import Worker
 
@@ -20,9 +21,10 @@ class Observation:
     # Every worker seen lately, each with its last report, whether or not it answered this poll.
     workers: list[Worker]
     depths: dict[str, Depth]
-    # None on RabbitMQ, which does not show them.
+    # None on a broker that does not show them.
     unacked: list[Unacked] | None
     routes: Routes
+    traits: Traits
 
     @cached_property
     def silent(self) -> list[Worker]:

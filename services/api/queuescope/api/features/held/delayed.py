@@ -1,0 +1,109 @@
+"""The list of tasks that workers hold for an ETA."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from pydantic import BaseModel, Field
+
+from queuescope.api.features.held.reading import HeldReading, held_reading
+from queuescope.api.features.held.runs import find_held_runs
+from queuescope.api.features.held.unacked import HeldQuery
+from queuescope.api.web.context import Call
+from queuescope.shared.base.clock import now
+from queuescope.shared.brokers.ports.capability import Unsupported
+from queuescope.shared.held.state import eta_beyond_visibility_timeout
+from queuescope.shared.protocol.messages import moment
+from queuescope.shared.queues.listing import NO_POLL
+
+
+class DelayedTask(BaseModel):
+    task_id: str
+    task_name: str
+    queue: str | None
+    worker: str | None
+    eta: datetime
+    due_in_seconds: float
+    eta_beyond_visibility_timeout: bool
+    run_status: str | None
+    cancel_requested_at: datetime | None
+
+
+class DelayedPage(BaseModel):
+    supported: bool = True
+    reason: str | None = Field(None, description="Why the list is unknown or may be incomplete.")
+    visibility_timeout_seconds: float | None = None
+    total: int | None = None
+    tasks: list[DelayedTask] = []
+
+
+class _Delayed(NamedTuple):
+    eta: datetime
+    task_id: str
+    task_name: str
+    queue: str | None
+    worker: str | None
+    eta_beyond_visibility_timeout: bool = False
+
+
+async def list_delayed(call: Call, query: HeldQuery) -> DelayedPage:
+    context = call.context
+    if isinstance(context.broker.control, Unsupported):
+        return DelayedPage(supported=False, reason=context.broker.control.reason)
+    reading = await held_reading(context).get(call.max_age_seconds)
+    if reading.messages is None and reading.evidence.polling_since is None:
+        return DelayedPage(reason=NO_POLL)
+    asked_at = now()
+    tasks = [task for task in _delayed(reading) if task.eta > asked_at and query.queue in (None, task.queue)]
+    tasks.sort(key=lambda task: (task.eta, task.task_id))
+    page = tasks[query.offset : query.offset + query.limit]
+    runs = await find_held_runs(context.database, (task.task_id for task in page))
+    return DelayedPage(
+        reason=_why_incomplete(reading),
+        visibility_timeout_seconds=reading.visibility_timeout_seconds,
+        total=len(tasks),
+        tasks=[
+            DelayedTask(
+                **task._asdict(),
+                due_in_seconds=round((task.eta - asked_at).total_seconds(), 3),
+                run_status=run.status if (run := runs.get(task.task_id)) else None,
+                cancel_requested_at=run.cancel_requested_at if run else None,
+            )
+            for task in page
+        ],
+    )
+
+
+def _delayed(reading: HeldReading) -> list[_Delayed]:
+    timeout = reading.visibility_timeout_seconds
+    if reading.messages is None or timeout is None:
+        return [
+            _Delayed(task.eta, task.task_id, task.task_name, task.queue, name)
+            for name, report in reading.evidence.reports.items()
+            for task in report.delayed or ()
+            if task.eta
+        ]
+    return [
+        _Delayed(
+            eta,
+            header.task_id,
+            header.task_name,
+            queue,
+            verdict.worker,
+            eta_beyond_visibility_timeout(entry, timeout),
+        )
+        for entry, queue, verdict in reading.messages
+        if (header := entry.header) and (eta := moment(header.eta))
+    ]
+
+
+def _why_incomplete(reading: HeldReading) -> str | None:
+    if reading.messages is not None:
+        return None
+    evidence = reading.evidence
+    listing = {name for name, report in evidence.reports.items() if report.delayed is not None}
+    unheard = [
+        worker.name
+        for worker in evidence.workers
+        if worker.name not in listing and worker.is_online(evidence.silence_seconds)
+    ]
+    return f"These workers did not list their delayed tasks: {', '.join(unheard)}." if unheard else None

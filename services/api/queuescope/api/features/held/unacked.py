@@ -1,0 +1,91 @@
+"""The list of unacknowledged messages."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from queuescope.api.features.held.reading import HeldMessage, held_reading
+from queuescope.api.features.held.runs import HeldRun, find_held_runs
+from queuescope.api.web.context import Call
+from queuescope.api.web.inputs import AnySpelling, PageQuery
+from queuescope.shared.base.clock import now
+from queuescope.shared.brokers.ports.capability import Unsupported
+from queuescope.shared.held.state import HeldState, eta_beyond_visibility_timeout, redelivery_at
+from queuescope.shared.protocol.messages import LATEST_EPOCH_SECONDS, moment
+
+
+class HeldQuery(PageQuery):
+    limit: Annotated[int, Field(ge=1, le=1000)] = 500
+    queue: str | None = None
+
+
+class UnackedQuery(HeldQuery):
+    state: Annotated[HeldState | None, AnySpelling] = None
+
+
+class UnackedEntry(BaseModel):
+    tag: str
+    task_id: str | None
+    task_name: str | None
+    queue: str | None
+    age_seconds: float = Field(description="Since a worker took it.")
+    eta: datetime | None
+    run_status: str | None
+    worker: str | None
+    state: HeldState
+    reason: str
+    redelivery_at: datetime | None = Field(description="The earliest time at which kombu puts it back.")
+    redelivery_overdue: bool = Field(description="Redelivery happens only while some worker runs.")
+    eta_beyond_visibility_timeout: bool = Field(description="It will be delivered again before its ETA.")
+
+
+class UnackedPage(BaseModel):
+    supported: bool
+    reason: str | None = None
+    visibility_timeout_seconds: float | None = None
+    total: int | None = None
+    states: dict[HeldState, int] = Field({}, description="Counted before the `state` filter.")
+    entries: list[UnackedEntry] = []
+
+
+async def list_unacked(call: Call, query: UnackedQuery) -> UnackedPage:
+    if isinstance(unacked := call.context.broker.unacked, Unsupported):
+        return UnackedPage(supported=False, reason=unacked.reason)
+    reading = await held_reading(call.context).get(call.max_age_seconds)
+    timeout = reading.visibility_timeout_seconds
+    assert reading.messages is not None and timeout is not None
+    messages = [message for message in reading.messages if query.queue in (None, message.queue)]
+    counts = Counter(message.verdict.state for message in messages)
+    messages = [message for message in messages if query.state in (None, message.verdict.state)]
+    page = messages[query.offset : query.offset + query.limit]
+    runs = await find_held_runs(
+        call.context.database, (m.entry.header.task_id for m in page if m.entry.header)
+    )
+    return UnackedPage(
+        supported=True,
+        visibility_timeout_seconds=timeout,
+        total=len(messages),
+        states={state: counts[state] for state in HeldState},
+        entries=[_unacked_entry(message, runs, timeout) for message in page],
+    )
+
+
+def _unacked_entry(message: HeldMessage, runs: dict[str, HeldRun], timeout_seconds: float) -> UnackedEntry:
+    entry, header, seconds = message.entry, message.entry.header, now().timestamp()
+    run = runs.get(header.task_id) if header else None
+    due = redelivery_at(entry, timeout_seconds)
+    return UnackedEntry(
+        tag=entry.tag,
+        task_id=header.task_id if header else None,
+        task_name=header.task_name if header else None,
+        queue=message.queue,
+        age_seconds=round(max(seconds - entry.taken_at, 0), 3),
+        eta=moment(header.eta) if header else None,
+        run_status=run.status if run else None,
+        **message.verdict._asdict(),
+        redelivery_at=moment(due) if due < LATEST_EPOCH_SECONDS else None,
+        redelivery_overdue=due < seconds,
+        eta_beyond_visibility_timeout=eta_beyond_visibility_timeout(entry, timeout_seconds),
+    )
