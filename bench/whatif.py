@@ -15,10 +15,10 @@ import celery
 import numpy as np
 
 from bench import whatif_workloads as workloads
-from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
+from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, ModelledWorker
 from queuescope.api.features.whatif.predict import is_close, predict
 from queuescope.api.features.whatif.recording import Recording
-from queuescope.api.features.whatif.scenarios import Plan, default_plans
+from queuescope.api.features.whatif.scenarios import Setup, default_setups
 from tests.support import workers as real
 from tests.support.rabbit import RabbitServer
 from tests.support.redis import RedisServer
@@ -40,12 +40,12 @@ WARM_UP = "warm-up"
 
 
 class Trial:
-    """One plan on real workers, with a Redis database or a virtual host to itself."""
+    """One setup on real workers, with a Redis database or a virtual host to itself."""
 
-    def __init__(self, url, plan, tasks):
+    def __init__(self, url, setup, tasks):
         self.url, self.tasks = url, tasks
-        sides = [plan.split.short, plan.split.long] if plan.split else []
-        self.workers_of = {side.queue: side.workers for side in sides} or {QUEUE: plan.workers}
+        sides = [setup.split.short, setup.split.long] if setup.split else []
+        self.workers_of = {side.queue: side.workers for side in sides} or {QUEUE: setup.workers}
         self.queue_of = {name: side.queue for side in sides for name in side.tasks}
         self.sent = 0
 
@@ -109,16 +109,18 @@ def compare(cases, seed, new_url):
     for workload, broker in cases:
         workers, tasks = workload(random.Random(seed))
         fleet = Fleet(broker, tuple(replace(worker, version=celery.__version__) for worker in workers))
-        recorded.append((workload.__name__, fleet, Trial(new_url(broker), Plan("", fleet.workers), tasks)))
+        recorded.append((workload.__name__, fleet, Trial(new_url(broker), Setup("", fleet.workers), tasks)))
     run_side_by_side([trial for *_, trial in recorded])
 
     rows = []
     for name, fleet, source in recorded:
         predictions = predict(QUEUE, source.recording, fleet).scenarios
-        for plan, prediction in zip(default_plans(QUEUE, source.recording, fleet), predictions, strict=True):
-            if not plan.reason:
+        for setup, prediction in zip(
+            default_setups(QUEUE, source.recording, fleet), predictions, strict=True
+        ):
+            if not setup.reason:
                 rows.append(
-                    (name, fleet.broker, prediction, Trial(new_url(fleet.broker), plan, source.tasks))
+                    (name, fleet.broker, prediction, Trial(new_url(fleet.broker), setup, source.tasks))
                 )
     # All at once would saturate two cores, and the waits would then measure the machine.
     for _, of_one_workload in itertools.groupby(rows, key=lambda row: row[0]):
@@ -153,7 +155,9 @@ def time_replays(runs=100_000):
         due_s = np.cumsum(chance.exponential(runtime_s.mean() / (count * 4 * 0.8), runs))
         names = np.where(is_long, "report", "webhook").tolist()
         rows = list(zip(names, due_s.tolist(), runtime_s.tolist(), [0.0] * runs, strict=True))
-        fleet = Fleet(broker, tuple(Worker(f"w{n}", 4, version=celery.__version__) for n in range(count)))
+        fleet = Fleet(
+            broker, tuple(ModelledWorker(f"w{n}", 4, version=celery.__version__) for n in range(count))
+        )
         began = time.perf_counter()
         predict(QUEUE, Recording.from_rows(rows), fleet)
         print(f"| {broker} | {count} | {time.perf_counter() - began:.2f} |")

@@ -1,6 +1,6 @@
 """Each workload gives its workers, and its tasks as (seconds from the start, task name, runtime)."""
 
-from queuescope.api.features.whatif.fleet import Worker
+from queuescope.api.features.whatif.fleet import ModelledWorker
 
 LENGTH_S = 40
 # At full length, the backlog of the worker with no prefetch limit takes over a minute to drain.
@@ -18,7 +18,7 @@ def steady(random):
     """A stream of quick webhooks, with a long report every few seconds."""
     tasks = [(at, "webhook", random.uniform(0.02, 0.08)) for at in poisson(random, 10)]
     tasks += [(at + random.random(), "report", random.uniform(3, 5)) for at in range(1, LENGTH_S - 4, 3)]
-    return [Worker(name, 1) for name in "abc"], tasks
+    return [ModelledWorker(name, 1) for name in "abc"], tasks
 
 
 def bursts(random):
@@ -29,7 +29,7 @@ def bursts(random):
         batch += [("video", random.uniform(2, 4)) for _ in range(3)]
         random.shuffle(batch)
         tasks += [(at + n * 0.003, *task) for n, task in enumerate(batch)]
-    return [Worker(name, 2) for name in "ab"], tasks
+    return [ModelledWorker(name, 2) for name in "ab"], tasks
 
 
 def ramp(random):
@@ -42,11 +42,14 @@ def ramp(random):
             ]
             runtime_s = min(median_s * random.lognormvariate(0, 0.7), 8)
             tasks.append((at * RAMP_TIME_SCALE, name, runtime_s * RAMP_TIME_SCALE))
-    return [Worker("small", 1, multiplier=0), Worker("large", 3, multiplier=2, acks_late=True)], tasks
+    return [
+        ModelledWorker("small", 1, multiplier=0),
+        ModelledWorker("large", 3, multiplier=2, acks_late=True),
+    ], tasks
 
 
 def trickle(random):
     """Few tasks on mostly idle workers, so that Redis's BRPOP timeouts decide who gets each one."""
     tasks = [(at, "notify", random.uniform(0.05, 0.3)) for at in poisson(random, 1.8)]
     tasks += [(at + random.random(), "backup", random.uniform(5, 7)) for at in range(2, LENGTH_S - 6, 9)]
-    return [Worker(name, 1) for name in "abc"], tasks
+    return [ModelledWorker(name, 1) for name in "abc"], tasks

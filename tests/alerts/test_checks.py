@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from queuescope.sampler.alerts.checks import Check, Verdict, check_rule, judge_growth
+from queuescope.sampler.alerts.checks import Assessment, Check, check_rule, judge_growth
 from queuescope.sampler.alerts.facts import Facts
 from queuescope.sampler.alerts.transitions import plan_transitions
 from queuescope.shared.alerts.kinds import PARAMETERS, QueueGrowing
@@ -171,6 +171,6 @@ def test_trouble_must_last_and_no_data_neither_opens_nor_resolves():
     course += [(True, False), (True, False), (True, True), (None, True), (None, True), (False, False)]
     opened, pending = {}, {}
     for minute, (firing, is_open) in enumerate(course):
-        plan = plan_transitions(Check({"": Verdict(firing, "Why.")}), opened, pending, 120, 60 * minute)
+        plan = plan_transitions(Check({"": Assessment(firing, "Why.")}), opened, pending, 120, 60 * minute)
         opened, pending = plan.active, plan.pending
         assert bool(opened) is is_open, minute

@@ -6,7 +6,7 @@ import orjson
 import pydantic
 import pytest
 
-from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
+from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, ModelledWorker
 from queuescope.api.features.whatif.predict import MAX_LISTED_TASKS, Wait, predict
 from queuescope.api.features.whatif.recording import MAX_RUNS, Recording
 from queuescope.api.features.whatif.scenarios import Scenario
@@ -14,7 +14,7 @@ from queuescope.shared.base.errors import InvalidInput
 
 
 def fleet(count=3, broker=REDIS, version="5.7.0"):
-    return Fleet(broker, tuple(Worker(f"w{n}", 1, version=version) for n in range(count)))
+    return Fleet(broker, tuple(ModelledWorker(f"w{n}", 1, version=version) for n in range(count)))
 
 
 def mixed_rows(report="report", report_s=8.0):
@@ -175,7 +175,9 @@ def test_limits_are_refused_with_their_cause():
 
 
 def test_an_outcome_that_hangs_on_whose_turn_it_is_shows_as_a_range():
-    workers = Fleet(RABBITMQ, (Worker("small", 1, multiplier=0), Worker("large", 8, multiplier=0)))
+    workers = Fleet(
+        RABBITMQ, (ModelledWorker("small", 1, multiplier=0), ModelledWorker("large", 8, multiplier=0))
+    )
     summaries = set()
     for recorded_s in (0, 95):
         rows = [("report", 0, 100, recorded_s)] + [("hook", 1 + n / 10, 0.01, recorded_s) for n in range(99)]

@@ -3,7 +3,7 @@ import heapq
 import numpy as np
 import pytest
 
-from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
+from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, ModelledWorker
 from queuescope.api.features.whatif.replay import replay
 
 on_both_brokers = pytest.mark.parametrize("broker", [REDIS, RABBITMQ])
@@ -15,7 +15,7 @@ def waits(broker, workers, due_s, runtime_s, seed=0):
 
 
 def alike(count, concurrency, **settings):
-    return [Worker(f"w{n}", concurrency, version="5.7.0", **settings) for n in range(count)]
+    return [ModelledWorker(f"w{n}", concurrency, version="5.7.0", **settings) for n in range(count)]
 
 
 def random_runs(seed, slots):
@@ -62,7 +62,7 @@ def test_running_tasks_are_outside_the_window_with_early_acks(broker):
     ("broker", "version", "held"), [(REDIS, "5.6.0", 0), (REDIS, "5.5.3", 4), (RABBITMQ, "5.7.0", 4)]
 )
 def test_disable_prefetch_acts_only_where_celery_honours_it(broker, version, held):
-    workers = [Worker(name, 1, disable_prefetch=True, version=version) for name in "ab"]
+    workers = [ModelledWorker(name, 1, disable_prefetch=True, version=version) for name in "ab"]
     result = waits(broker, workers, [n / 100 for n in range(41)], [100] + [0.001] * 40)
     assert (result > 50).sum() == held
 
@@ -80,7 +80,7 @@ def test_rabbitmq_keeps_its_turns_across_a_pause_and_redis_does_not():
 @seeds
 def test_without_a_reserve_the_fleet_is_one_line(broker, seed):
     due_s, runtime_s = random_runs(seed, 6)
-    workers = [Worker(f"w{size}", size, multiplier=1, acks_late=True) for size in (1, 2, 3)]
+    workers = [ModelledWorker(f"w{size}", size, multiplier=1, acks_late=True) for size in (1, 2, 3)]
     expected = waits_in_one_line(due_s, runtime_s, 6)
     assert waits(broker, workers, due_s, runtime_s) == pytest.approx(expected, abs=1)
 
@@ -99,7 +99,9 @@ def test_a_lone_worker_is_one_line_whatever_its_settings(broker, seed):
 def test_no_task_starts_early_and_no_slot_runs_two(broker, seed):
     random = np.random.default_rng(seed)
     workers = [
-        Worker(f"w{n}", *random.integers((1, 0), 5).tolist(), *(random.random(2) < 0.5).tolist(), "5.7.0")
+        ModelledWorker(
+            f"w{n}", *random.integers((1, 0), 5).tolist(), *(random.random(2) < 0.5).tolist(), "5.7.0"
+        )
         for n in range(random.integers(1, 8))
     ]
     slots = sum(worker.concurrency for worker in workers)

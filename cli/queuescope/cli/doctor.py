@@ -10,6 +10,7 @@ import click
 from queuescope.cli.client import Client, segment, with_client
 from queuescope.cli.terminal import number, plain, print_json, print_table
 from queuescope.shared.base.errors import InvalidInput, QueuescopeError
+from queuescope.shared.base.wording import counted
 
 _FOUND, _UNKNOWN = 1, 2
 _LISTED_TASKS = 3
@@ -62,7 +63,7 @@ def _print_diagnosis(answer: dict[str, Any]) -> None:
     for text in answer["unchecked"]:
         _paragraph(f"Not checked: {text}", 0)
     found = len(answer["findings"])
-    click.echo(f"{found or 'No'} finding{'s' * (found != 1)} at {_time(answer['checked_at'])}.")
+    click.echo(f"{counted(found, 'finding') if found else 'No findings'} at {_time(answer['checked_at'])}.")
 
 
 def _print_what_if(answer: dict[str, Any]) -> None:

@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from queuescope.shared.base import wording
+
 # Wide enough that nothing wraps when the output goes to a pipe.
 _PIPE_WIDTH = 10_000
 
@@ -24,12 +26,7 @@ def number(value: float | None) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "?"
-    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds * 1000:.0f} ms" if 0 < seconds < 1 else f"{seconds:.1f} s"
+    return "?" if seconds is None else wording.duration(seconds)
 
 
 def print_json(answer: Any) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from queuescope.api.pages.formats import duration, number
+from queuescope.api.pages.formats import number
+from queuescope.shared.base.wording import duration
 
 # Epoch seconds, and a depth.
 Point = tuple[float, int]

@@ -8,12 +8,12 @@ from typing import Any
 from markupsafe import Markup
 
 from queuescope.shared.base.clock import now
+from queuescope.shared.base.wording import counted, duration
 
 _UNKNOWN = Markup('<span class="no-figure">unknown</span>')
 _UNKNOWN_BECAUSE = Markup('<span class="no-figure" title="{}">unknown</span>')
 _ZERO = Markup('<span class="zero">0</span>')
 _TIME = Markup('<time datetime="{}" title="{}">{}</time>')
-_LARGER_UNITS = (("min", "s", 60, 60), ("h", "min", 60, 24), ("d", "h", 24, float("inf")))
 
 
 def number(value: float) -> str:
@@ -23,27 +23,6 @@ def number(value: float) -> str:
 def count(value: int) -> str:
     """Zeros are faint, so that the eye finds the rest."""
     return number(value) if value else _ZERO
-
-
-def counted(value: int, noun: str) -> str:
-    return f"{value:,} {noun}{'' if value == 1 else 's'}"
-
-
-def duration(seconds: float) -> str:
-    if seconds <= 0:
-        return "0 s"
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
-    if seconds < 59.5:
-        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
-    amount = seconds
-    for unit, smaller_unit, size, limit in _LARGER_UNITS:
-        whole, rest = divmod(round(amount), size)
-        if whole < limit:
-            text = f"{whole:,} {unit}" + (f" {rest} {smaller_unit}" if rest and whole < 10 else "")
-            break
-        amount /= size
-    return text
 
 
 def rough(seconds: float) -> str:

@@ -17,13 +17,13 @@ from queuescope.api.features.runs.finding import (
     find_runs_by_id,
     read_run,
 )
-from queuescope.api.pages.formats import duration
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.routes.cancels import cancel_tasks
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.readings import Reading, page_reading
 from queuescope.api.web.roles import Role
+from queuescope.shared.base.wording import duration
 from queuescope.shared.runs.ingest_status import read_ingest_status
 
 routes = Pages()

@@ -5,12 +5,12 @@ from aiohttp import web
 from queuescope.api.features.doctor.diagnosis import read_diagnosis
 from queuescope.api.features.workers import pools
 from queuescope.api.features.workers.listing import list_workers
-from queuescope.api.pages.formats import counted
 from queuescope.api.pages.frame import Confirmable, Pages, done, render
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.errors import NotFound
+from queuescope.shared.base.wording import counted
 
 routes = Pages()
 

@@ -3,7 +3,6 @@
 import difflib
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any, Self
@@ -112,15 +111,11 @@ def _read_date(text: str) -> datetime:
         raise ValueError(f"it is too long for a date. {_DATE_ADVICE}")
     # An unencoded "+" in a query arrives as a space, and dateutil reads UTC+2 the POSIX way, as -02:00.
     text = _NAMED_OFFSET.sub("", _LOST_PLUS.sub(r"\1+\2", text))
-    # `fromisoformat` takes any separator, so it would read a date into a long number.
-    if not (text.isdigit() and len(text) > 8):
-        with suppress(ValueError):
-            return datetime.fromisoformat(text.upper())
     year_first = bool(re.match(r"\d{4}", text))
     try:
         # The two readings differ if the text leaves the order, or a part of the date, to a guess.
         readings = {
-            dateutil.parser.parse(text, default=default, dayfirst=day_first, tzinfos=_zone_seconds)
+            dateutil.parser.parse(text.upper(), default=default, dayfirst=day_first, tzinfos=_zone_seconds)
             for default, day_first in (
                 (datetime(2000, 1, 1, tzinfo=UTC), False),
                 (datetime(2004, 3, 2, tzinfo=UTC), not year_first),

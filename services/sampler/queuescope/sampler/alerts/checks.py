@@ -13,7 +13,7 @@ from queuescope.shared.queues.listing import QueueState
 _QUEUE_IS_GONE = "The queue is gone, or the rule no longer covers it."
 
 
-class Verdict(NamedTuple):
+class Assessment(NamedTuple):
     # None means "could not check", and `text` then says why.
     firing: bool | None
     text: str
@@ -23,9 +23,9 @@ class Verdict(NamedTuple):
 
 
 class Check(NamedTuple):
-    verdicts: dict[str, Verdict]
+    verdicts: dict[str, Assessment]
     # For a subject that has an open incident and no verdict.
-    others: Verdict = Verdict(False, "The rule no longer covers it.")
+    others: Assessment = Assessment(False, "The rule no longer covers it.")
 
 
 def check_rule(parameters: kinds.Parameters, pattern: str, facts: Facts) -> Check:
@@ -50,14 +50,14 @@ def check_rule(parameters: kinds.Parameters, pattern: str, facts: Facts) -> Chec
         blind = _why_runs_are_unknown(parameters.minutes, False, facts)
     else:
         blind = facts.queues.broker.error
-    return check._replace(others=Verdict(None, blind) if blind else Verdict(False, _QUEUE_IS_GONE))
+    return check._replace(others=Assessment(None, blind) if blind else Assessment(False, _QUEUE_IS_GONE))
 
 
 def matches(pattern: str, queue: str) -> bool:
     return queue == pattern or fnmatchcase(queue, pattern)
 
 
-def judge_growth(parameters: kinds.QueueGrowing, samples: Samples, now_seconds: float) -> Verdict:
+def judge_growth(parameters: kinds.QueueGrowing, samples: Samples, now_seconds: float) -> Assessment:
     window = parameters.minutes * 60
     samples = [sample for sample in samples if sample[0] >= now_seconds - window]
     if (
@@ -65,7 +65,7 @@ def judge_growth(parameters: kinds.QueueGrowing, samples: Samples, now_seconds: 
         or samples[-1][0] - samples[0][0] < window / 2
         or now_seconds - samples[-1][0] > window / 2
     ):
-        return Verdict(None, f"There are too few recent depth samples for {parameters.minutes:g} min.")
+        return Assessment(None, f"There are too few recent depth samples for {parameters.minutes:g} min.")
     depths = [depth for _, depth in samples]
     rise = depths[-1] - depths[0]
     drops = [before - after for before, after in pairwise(depths) if after < before]
@@ -75,53 +75,55 @@ def judge_growth(parameters: kinds.QueueGrowing, samples: Samples, now_seconds: 
         and max(drops, default=0) <= rise / 2
     )
     course = "climbed" if firing else "is not climbing steadily: it went"
-    return Verdict(
+    return Assessment(
         firing, f"Depth {course} from {depths[0]:,} to {depths[-1]:,} in {parameters.minutes:g} min."
     )
 
 
-def _growth(parameters: kinds.QueueGrowing, queue: QueueState, facts: Facts) -> Verdict:
+def _growth(parameters: kinds.QueueGrowing, queue: QueueState, facts: Facts) -> Assessment:
     samples = facts.samples[parameters.minutes].get(queue.name, [])
     return judge_growth(parameters, samples, facts.taken_at.timestamp())
 
 
-def _backlog(parameters: kinds.QueueBacklog, queue: QueueState, _facts: Facts) -> Verdict:
+def _backlog(parameters: kinds.QueueBacklog, queue: QueueState, _facts: Facts) -> Assessment:
     if queue.depth is None:
-        return Verdict(None, queue.unknown["depth"])
-    return Verdict(
+        return Assessment(None, queue.unknown["depth"])
+    return Assessment(
         queue.depth >= parameters.depth, f"Depth is {queue.depth:,}; the limit is {parameters.depth:,}."
     )
 
 
-def _wait(parameters: kinds.QueueWait, queue: QueueState, facts: Facts) -> Verdict:
+def _wait(parameters: kinds.QueueWait, queue: QueueState, facts: Facts) -> Assessment:
     limit = f"the limit is {parameters.seconds:,g} s"
     age = queue.oldest_age_seconds
     if age is not None and age >= parameters.seconds:
         at_least = "at least " if queue.oldest_age_is_lower_bound else ""
-        return Verdict(True, f"The oldest message has waited {at_least}{age:,.0f} s; {limit}.")
+        return Assessment(True, f"The oldest message has waited {at_least}{age:,.0f} s; {limit}.")
     figures = facts.runs.get(parameters.minutes, {}).get(queue.name)
     p95 = figures.wait.p95 if figures and figures.wait.runs >= parameters.min_runs else None
     if unknown := _why_runs_are_unknown(parameters.minutes, p95 is not None, facts):
-        return Verdict(None, unknown)
+        return Assessment(None, unknown)
     if p95 is not None and p95 >= parameters.seconds:
-        return Verdict(True, f"The p95 wait over {parameters.minutes:g} min is {p95:,.1f} s; {limit}.")
+        return Assessment(True, f"The p95 wait over {parameters.minutes:g} min is {p95:,.1f} s; {limit}.")
     if unknown := queue.unknown.get("oldest_age_seconds"):
-        return Verdict(None, unknown)
+        return Assessment(None, unknown)
     if queue.oldest_age_is_lower_bound:
-        return Verdict(
+        return Assessment(
             None, "The oldest message has no recorded send time, so it may be older than it seems."
         )
-    return Verdict(False, f"Neither the p95 wait nor the oldest message reaches {parameters.seconds:,g} s.")
+    return Assessment(
+        False, f"Neither the p95 wait nor the oldest message reaches {parameters.seconds:,g} s."
+    )
 
 
-def _failure_rate(parameters: kinds.FailureRate, queue: str, facts: Facts) -> Verdict:
+def _failure_rate(parameters: kinds.FailureRate, queue: str, facts: Facts) -> Assessment:
     figures = facts.runs.get(parameters.minutes, {}).get(queue)
     failed, ended = (figures.failed, figures.failed + figures.succeeded) if figures else (0, 0)
     enough = ended >= parameters.min_runs
     if unknown := _why_runs_are_unknown(parameters.minutes, enough, facts):
-        return Verdict(None, unknown)
+        return Assessment(None, unknown)
     runs = "runs" if queue else "runs on unknown queues"
-    return Verdict(
+    return Assessment(
         enough and 100 * failed >= parameters.percent * ended,
         f"{failed:,} of {ended:,} {runs} failed in {parameters.minutes:g} min; "
         f"the limit is {parameters.percent:g}% of at least {parameters.min_runs:,}.",
@@ -142,60 +144,62 @@ def _why_runs_are_unknown(minutes: float, has_enough: bool, facts: Facts) -> str
     return None
 
 
-def _reachability(_parameters: kinds.BrokerUnreachable, facts: Facts) -> Verdict:
+def _reachability(_parameters: kinds.BrokerUnreachable, facts: Facts) -> Assessment:
     if facts.health.reachable:
-        return Verdict(False, "The broker answers.")
-    return Verdict(None if facts.queues.broker.unsupported else True, facts.health.error or "")
+        return Assessment(False, "The broker answers.")
+    return Assessment(None if facts.queues.broker.unsupported else True, facts.health.error or "")
 
 
-def _memory(parameters: kinds.BrokerMemory, facts: Facts) -> Verdict:
+def _memory(parameters: kinds.BrokerMemory, facts: Facts) -> Assessment:
     health = facts.health
     if alarms := health.details.get("alarms"):
-        return Verdict(alarms["memory"], f"RabbitMQ's memory alarm is {'on' if alarms['memory'] else 'off'}.")
+        return Assessment(
+            alarms["memory"], f"RabbitMQ's memory alarm is {'on' if alarms['memory'] else 'off'}."
+        )
     memory = health.details.get("memory", {})
     used, limit = memory.get("used_bytes"), memory.get("limit_bytes")
     if used is not None and limit:
         text = f"Redis uses {used / limit:.0%} of maxmemory; the limit is {parameters.percent:g}%."
-        return Verdict(100 * used >= parameters.percent * limit, text)
+        return Assessment(100 * used >= parameters.percent * limit, text)
     if limit == 0:
-        return Verdict(None, "Redis has no maxmemory to compare with.")
+        return Assessment(None, "Redis has no maxmemory to compare with.")
     if "management" in health.details:
-        return Verdict(None, f"RabbitMQ's management API is {health.details['management']}.")
-    return Verdict(None, health.error or "The broker does not report its memory.")
+        return Assessment(None, f"RabbitMQ's management API is {health.details['management']}.")
+    return Assessment(None, health.error or "The broker does not report its memory.")
 
 
-def _ingest(_parameters: kinds.IngestStalled, facts: Facts) -> Verdict:
+def _ingest(_parameters: kinds.IngestStalled, facts: Facts) -> Assessment:
     replicas = facts.ingest.replicas
     if not facts.carries_events:
-        return Verdict(None, f"The {facts.health.transport} transport carries no events.")
+        return Assessment(None, f"The {facts.health.transport} transport carries no events.")
     if any(replica.subscribed for replica in replicas):
-        return Verdict(False, "Ingest is listening.")
+        return Assessment(False, "Ingest is listening.")
     if not replicas:
-        return Verdict(True, "No ingest replica is running, so runs are not being recorded.")
+        return Assessment(True, "No ingest replica is running, so runs are not being recorded.")
     if not facts.health.reachable:
-        return Verdict(None, "Ingest is running, and the broker is unreachable.")
-    return Verdict(True, f"No ingest replica is subscribed to events. {replicas[0].error or ''}".strip())
+        return Assessment(None, "Ingest is running, and the broker is unreachable.")
+    return Assessment(True, f"No ingest replica is subscribed to events. {replicas[0].error or ''}".strip())
 
 
 def _check_findings(pattern: str, facts: Facts) -> Check:
     if facts.findings is None:
-        return Check({}, Verdict(None, "The doctor has no recent check."))
+        return Check({}, Assessment(None, "The doctor has no recent check."))
     verdicts = {
-        finding.key: Verdict(True, finding.summary, finding.queue, finding.since)
+        finding.key: Assessment(True, finding.summary, finding.queue, finding.since)
         for finding in facts.findings.findings
         if matches(pattern, finding.queue or "")
     }
     if facts.findings.unchecked:
-        return Check(verdicts, Verdict(None, " ".join(facts.findings.unchecked)))
-    return Check(verdicts, Verdict(False, "The doctor no longer finds this."))
+        return Check(verdicts, Assessment(None, " ".join(facts.findings.unchecked)))
+    return Check(verdicts, Assessment(False, "The doctor no longer finds this."))
 
 
-_FOR_A_QUEUE: dict[type, Callable[[Any, QueueState, Facts], Verdict]] = {
+_FOR_A_QUEUE: dict[type, Callable[[Any, QueueState, Facts], Assessment]] = {
     kinds.QueueBacklog: _backlog,
     kinds.QueueWait: _wait,
     kinds.QueueGrowing: _growth,
 }
-_FOR_THE_WHOLE: dict[type, Callable[[Any, Facts], Verdict]] = {
+_FOR_THE_WHOLE: dict[type, Callable[[Any, Facts], Assessment]] = {
     kinds.BrokerUnreachable: _reachability,
     kinds.BrokerMemory: _memory,
     kinds.IngestStalled: _ingest,

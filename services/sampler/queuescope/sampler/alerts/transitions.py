@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from queuescope.sampler.alerts.checks import Check, Verdict
+from queuescope.sampler.alerts.checks import Assessment, Check
 
 
 @dataclass
 class Transitions:
     # All by subject. `active` holds the incidents to open and those that stay open.
-    active: dict[str, Verdict] = field(default_factory=dict)
+    active: dict[str, Assessment] = field(default_factory=dict)
     resolved: dict[str, str] = field(default_factory=dict)
     pending: dict[str, float] = field(default_factory=dict)
 

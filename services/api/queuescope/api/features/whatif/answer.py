@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, Worker
+from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, ModelledWorker
 from queuescope.api.features.whatif.predict import (
     MAX_CUSTOM_SCENARIOS,
     MIN_RUNS,
@@ -53,7 +53,7 @@ class WhatIfAnswer(BaseModel):
     truncated: bool = Field(description=f"Only the latest {MOST_RUNS:,} runs were replayed; see `since`.")
     reason: str | None = Field(description="Why there are no scenarios, such as not enough data.")
     summary: str | None = Field(None, description="Which scenarios help most.")
-    fleet: list[Worker] = Field(description="The workers of the scenario `current`.")
+    fleet: list[ModelledWorker] = Field(description="The workers of the scenario `current`.")
     match: Match | None
     scenarios: list[Prediction]
 
@@ -129,7 +129,7 @@ async def _read_fleet(context: Context, queue: str, task_names: Collection[str])
             late = set(report.config.late_ack_tasks if report.config else ())
             acks_late = late.issuperset(task_names) if task_names and late else prefetch.acks_late
             workers.append(
-                Worker(
+                ModelledWorker(
                     worker.name,
                     prefetch.slots,
                     prefetch.multiplier,

@@ -10,7 +10,7 @@ RABBITMQ = "rabbitmq"
 
 
 @dataclass(frozen=True, slots=True)
-class Worker:
+class ModelledWorker:
     name: str
     concurrency: int
     multiplier: int = DEFAULT_MULTIPLIER  # 0 is unlimited
@@ -30,11 +30,11 @@ class Worker:
 @dataclass(frozen=True, slots=True)
 class Fleet:
     broker: str
-    workers: tuple[Worker, ...]
+    workers: tuple[ModelledWorker, ...]
     round_trip_s: float = 0.0005  # between a worker and the broker
 
 
-def why_prefetch_cannot_be_disabled(broker: str, worker: Worker) -> str | None:
+def why_prefetch_cannot_be_disabled(broker: str, worker: ModelledWorker) -> str | None:
     if broker != REDIS:
         return "worker_disable_prefetch works only on Redis; Celery ignores it on this broker."
     recent = is_celery_5_6_or_later(worker.version)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet
 from queuescope.api.features.whatif.recording import Recording, Seconds
 from queuescope.api.features.whatif.replay import replay
-from queuescope.api.features.whatif.scenarios import Plan, Scenario, default_plans, plan
+from queuescope.api.features.whatif.scenarios import Scenario, Setup, default_setups, set_up
 from queuescope.api.features.whatif.split import Split
 from queuescope.shared.base.errors import InvalidInput
 
@@ -82,20 +82,20 @@ def predict(queue: str, recording: Recording, fleet: Fleet, custom: Sequence[Sce
     if reason := _why_not_predictable(recording, fleet):
         return WhatIf(queue, len(recording), reason)
 
-    plans = default_plans(queue, recording, fleet)
-    plans += [plan(scenario, queue, recording, fleet) for scenario in custom]
-    name, uses = Counter(each.name for each in plans).most_common(1)[0]
+    setups = default_setups(queue, recording, fleet)
+    setups += [set_up(scenario, queue, recording, fleet) for scenario in custom]
+    name, uses = Counter(each.name for each in setups).most_common(1)[0]
     if uses > 1:
         raise InvalidInput(f"There is already a scenario named {name!r}. Give each its own name.")
 
     busiest = np.argsort(-np.bincount(recording.task_index), kind="stable")[:MAX_LISTED_TASKS]
     runs_of = {recording.task_names[i]: np.flatnonzero(recording.task_index == i) for i in busiest}
     match, predictions = None, []
-    for each in plans:
+    for each in setups:
         if each.reason:
             predictions.append(Prediction(each.name, reason=each.reason))
             continue
-        waits_s = _replay_plan(each, recording, fleet)
+        waits_s = _replay_setup(each, recording, fleet)
         predictions.append(_prediction(each, waits_s, runs_of))
         if each.name == "current":
             match = _match(recording, waits_s)
@@ -116,13 +116,13 @@ def _why_not_predictable(recording: Recording, fleet: Fleet) -> str | None:
     return None
 
 
-def _replay_plan(planned: Plan, recording: Recording, fleet: Fleet) -> Seconds:
+def _replay_setup(setup: Setup, recording: Recording, fleet: Fleet) -> Seconds:
     """The waits, with a row for each replay and a column for each run."""
-    if split := planned.split:
+    if split := setup.split:
         is_long = recording.is_one_of(split.long.tasks)
         queues = [(~is_long, split.short.workers), (is_long, split.long.workers)]
     else:
-        queues = [(np.ones(len(recording), dtype=np.bool_), planned.workers)]
+        queues = [(np.ones(len(recording), dtype=np.bool_), setup.workers)]
     replays = min(max(REPLAYED_RUNS_BUDGET // len(recording), 1), MAX_REPLAYS)
     waits_s = np.empty((replays, len(recording)))
     for runs, workers in queues:
@@ -138,21 +138,21 @@ def _percentiles(waits_s: Seconds) -> Wait:
     return Wait(p50, p95)
 
 
-def _prediction(planned: Plan, waits_s: Seconds, runs_of: dict[str, NDArray[np.intp]]) -> Prediction:
+def _prediction(setup: Setup, waits_s: Seconds, runs_of: dict[str, NDArray[np.intp]]) -> Prediction:
     p95s = np.percentile(waits_s, 95, axis=1).tolist()
     return Prediction(
-        planned.name,
+        setup.name,
         _percentiles(waits_s),
         p95_range=(min(p95s), max(p95s)) if len(p95s) > 1 else None,
         tasks=tuple(
             TaskWait(name, len(runs), _percentiles(waits_s[:, runs])) for name, runs in runs_of.items()
         ),
-        workers=len(planned.workers),
-        slots=sum(worker.concurrency for worker in planned.workers),
-        split=planned.split,
-        settings=planned.settings,
-        commands=planned.commands,
-        cost=" ".join(planned.costs) or "None.",
+        workers=len(setup.workers),
+        slots=sum(worker.concurrency for worker in setup.workers),
+        split=setup.split,
+        settings=setup.settings,
+        commands=setup.commands,
+        cost=" ".join(setup.costs) or "None.",
     )
 
 

@@ -12,7 +12,7 @@ from heapq import heappop, heappush, heapreplace
 
 import numpy as np
 
-from queuescope.api.features.whatif.fleet import REDIS, Fleet, Worker, why_prefetch_cannot_be_disabled
+from queuescope.api.features.whatif.fleet import REDIS, Fleet, ModelledWorker, why_prefetch_cannot_be_disabled
 from queuescope.api.features.whatif.recording import Seconds
 
 # A worker's main process decodes a message and passes it to a child.
@@ -28,7 +28,7 @@ class _Consumer:
 
     __slots__ = ("frees_at_end", "round_trip_s", "slots", "unused_window", "waits_s", "window")
 
-    def __init__(self, worker: Worker, fleet: Fleet, waits_s: list[float]) -> None:
+    def __init__(self, worker: ModelledWorker, fleet: Fleet, waits_s: list[float]) -> None:
         self.slots = [-math.inf] * worker.concurrency
         self.window: list[float] = []
         self.unused_window = worker.concurrency * worker.multiplier or math.inf

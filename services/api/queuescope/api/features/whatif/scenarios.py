@@ -7,9 +7,10 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from queuescope.api.features.whatif.fleet import Fleet, Worker, why_prefetch_cannot_be_disabled
+from queuescope.api.features.whatif.fleet import Fleet, ModelledWorker, why_prefetch_cannot_be_disabled
 from queuescope.api.features.whatif.recording import Recording
 from queuescope.api.features.whatif.split import Split, SplitQueue, split_queue
+from queuescope.shared.base.wording import counted
 from queuescope.shared.runs.runtime_classes import divide_by_runtime
 from queuescope.shared.workers.prefetch import DEFAULT_MULTIPLIER
 
@@ -29,11 +30,11 @@ class Scenario(BaseModel):
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class Setup:
     """A scenario worked out for one fleet. With a `reason` it does not apply, and holds nothing else."""
 
     name: str
-    workers: tuple[Worker, ...] = ()
+    workers: tuple[ModelledWorker, ...] = ()
     split: Split | None = None
     settings: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
@@ -41,7 +42,7 @@ class Plan:
     reason: str | None = None
 
 
-def default_plans(queue: str, recording: Recording, fleet: Fleet) -> list[Plan]:
+def default_setups(queue: str, recording: Recording, fleet: Fleet) -> list[Setup]:
     scenarios = (
         Scenario(name="current"),
         Scenario(name="multiplier_1", multiplier=1),
@@ -49,24 +50,27 @@ def default_plans(queue: str, recording: Recording, fleet: Fleet) -> list[Plan]:
         Scenario(name="disable_prefetch", disable_prefetch=True),
         Scenario(name="split_queues", split=True),
     )
-    return [*(plan(scenario, queue, recording, fleet) for scenario in scenarios), _double_concurrency(fleet)]
+    return [
+        *(set_up(scenario, queue, recording, fleet) for scenario in scenarios),
+        _double_concurrency(fleet),
+    ]
 
 
-def plan(scenario: Scenario, queue: str, recording: Recording, fleet: Fleet) -> Plan:
+def set_up(scenario: Scenario, queue: str, recording: Recording, fleet: Fleet) -> Setup:
     changes = scenario.model_dump(exclude={"name", "workers", "split"}, exclude_none=True)
     workers = tuple(replace(worker, **changes) for worker in _resized(fleet.workers, scenario.workers))
     if scenario.disable_prefetch:
         for worker in workers:
             if reason := why_prefetch_cannot_be_disabled(fleet.broker, worker):
-                return Plan(scenario.name, reason=reason)
+                return Setup(scenario.name, reason=reason)
     settings = tuple(f"{_SETTING_NAMES[field]} = {value}" for field, value in changes.items())
     if not scenario.split:
         commands = _command_line_change(scenario.multiplier, workers)
-        return Plan(scenario.name, workers, None, settings, commands, _costs(scenario, fleet, workers))
+        return Setup(scenario.name, workers, None, settings, commands, _costs(scenario, fleet, workers))
 
     classes = divide_by_runtime(recording.mean_runtime_s())
     if classes is None:
-        return Plan(scenario.name, reason="This queue's task names do not divide into short and long ones.")
+        return Setup(scenario.name, reason="This queue's task names do not divide into short and long ones.")
     split = split_queue(queue, recording, classes, workers, may_add=scenario.workers is None)
     if scenario.multiplier is None:
         split = replace(
@@ -76,7 +80,7 @@ def plan(scenario: Scenario, queue: str, recording: Recording, fleet: Fleet) -> 
         )
     workers = split.short.workers + split.long.workers
     routes = "".join(f"    {name!r}: {{'queue': {split.long.queue!r}}},\n" for name in split.long.tasks)
-    return Plan(
+    return Setup(
         scenario.name,
         workers,
         split,
@@ -94,15 +98,15 @@ _SETTING_NAMES = {
 }
 
 
-def _double_concurrency(fleet: Fleet) -> Plan:
+def _double_concurrency(fleet: Fleet) -> Setup:
     scenario = Scenario(name="double_concurrency")
     workers = tuple(replace(worker, concurrency=2 * worker.concurrency) for worker in fleet.workers)
     sizes = sorted({worker.concurrency for worker in workers})
     settings = tuple(f"worker_concurrency = {size}  # on workers that have {size // 2} now" for size in sizes)
-    return Plan(scenario.name, workers, settings=settings, costs=_costs(scenario, fleet, workers))
+    return Setup(scenario.name, workers, settings=settings, costs=_costs(scenario, fleet, workers))
 
 
-def _resized(workers: tuple[Worker, ...], count: int | None) -> tuple[Worker, ...]:
+def _resized(workers: tuple[ModelledWorker, ...], count: int | None) -> tuple[ModelledWorker, ...]:
     """Fewer workers drop the last ones; more repeat the present ones."""
     if count is None:
         return workers
@@ -114,7 +118,7 @@ def _with_multiplier(side: SplitQueue, multiplier: int) -> SplitQueue:
     return replace(side, workers=tuple(replace(worker, multiplier=multiplier) for worker in side.workers))
 
 
-def _command_line_change(multiplier: int | None, workers: tuple[Worker, ...]) -> tuple[str, ...]:
+def _command_line_change(multiplier: int | None, workers: tuple[ModelledWorker, ...]) -> tuple[str, ...]:
     if multiplier is None or not any(worker.multiplier_on_command_line for worker in workers):
         return ()
     if multiplier:
@@ -131,14 +135,14 @@ def _commands(side: SplitQueue) -> list[str]:
     return commands
 
 
-def _costs(scenario: Scenario, fleet: Fleet, workers: tuple[Worker, ...]) -> tuple[str, ...]:
+def _costs(scenario: Scenario, fleet: Fleet, workers: tuple[ModelledWorker, ...]) -> tuple[str, ...]:
     added_workers = len(workers) - len(fleet.workers)
     added_slots = sum(w.concurrency for w in workers) - sum(w.concurrency for w in fleet.workers)
     costs = []
     if added_workers > 0:
-        costs.append(f"{added_workers} more worker{'s' * (added_workers > 1)}.")
+        costs.append(f"{counted(added_workers, 'more worker')}.")
     if added_slots > 0:
-        costs.append(f"{added_slots} more slot{'s' * (added_slots > 1)}, each a process's memory on prefork.")
+        costs.append(f"{counted(added_slots, 'more slot')}, each a process's memory on prefork.")
         if added_workers <= 0:
             costs.append("Each worker's prefetch window widens with its concurrency.")
     if scenario.multiplier == 0:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from queuescope.api.features.whatif.fleet import Worker
+from queuescope.api.features.whatif.fleet import ModelledWorker
 from queuescope.api.features.whatif.recording import Recording
 from queuescope.api.features.whatif.replay import HANDOVER_S
 from queuescope.shared.runs.runtime_classes import RuntimeClasses
@@ -16,7 +16,7 @@ ADDED_WORKER_NAME = "added worker"
 class SplitQueue:
     queue: str
     tasks: tuple[str, ...]
-    workers: tuple[Worker, ...]
+    workers: tuple[ModelledWorker, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,12 @@ class Split:
 
 
 def split_queue(
-    queue: str, recording: Recording, classes: RuntimeClasses, workers: tuple[Worker, ...], *, may_add: bool
+    queue: str,
+    recording: Recording,
+    classes: RuntimeClasses,
+    workers: tuple[ModelledWorker, ...],
+    *,
+    may_add: bool,
 ) -> Split:
     """Short tasks keep the queue, so that only the few long ones need a route.
 
@@ -52,7 +57,7 @@ def split_queue(
     )
 
 
-def _best_cut(workers: list[Worker], short_load: float, long_load: float) -> tuple[float, int]:
+def _best_cut(workers: list[ModelledWorker], short_load: float, long_load: float) -> tuple[float, int]:
     """The tighter side's headroom, and how many workers go to the short side. Loads are in busy slots.
 
     Spare slots over the square root of the load decide how often a task waits (square-root staffing).
