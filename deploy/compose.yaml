@@ -1,4 +1,4 @@
-# Queuescope with its own PostgreSQL. Settings go in a file `.env` beside this one; see docs/operations.md.
+# Queuescope with its own PostgreSQL. Settings go in a file `.env` beside this one; see docs/deployment.md.
 name: queuescope
 
 x-confined: &confined

@@ -13,7 +13,7 @@ async def test_a_dump_of_a_running_installation_restores(
     async def run_documented(marker):
         variables = {"DATABASE_URL": database_url, "NEW_DATABASE_URL": empty_database_url}
         variables["PATH"] = f"{_programs()}{os.pathsep}{os.environ['PATH']}"
-        command = documented_block("operations.md", marker)
+        command = documented_block("deployment.md", marker)
         await asyncio.to_thread(subprocess.run, command, shell=True, check=True, cwd=tmp_path, env=variables)
 
     app = producer(redis_url)

@@ -134,7 +134,7 @@ def test_values_arrive_as_settings(full):
 
 
 def test_the_documented_values_render(tmp_path):
-    (tmp_path / "values.yaml").write_text(documented_block("operations.md", "autoscalers:"))
+    (tmp_path / "values.yaml").write_text(documented_block("deployment.md", "autoscalers:"))
     objects = render("--values", tmp_path / "values.yaml")
     assert settings_of(objects).run_retention_days != Settings().run_retention_days
     assert ("ScaledObject", "mail-worker") in objects
