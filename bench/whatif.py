@@ -15,16 +15,20 @@ import celery
 import numpy as np
 
 from bench import whatif_workloads as workloads
-from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, ModelledWorker
+from queuescope.api.features.whatif.fleet import Fleet, ModelledWorker
 from queuescope.api.features.whatif.predict import is_close, predict
 from queuescope.api.features.whatif.recording import Recording
 from queuescope.api.features.whatif.scenarios import Setup, default_setups
+from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
+from queuescope.shared.brokers.redis.broker import RedisBroker
 from tests.support import workers as real
 from tests.support.rabbit import RabbitServer
 from tests.support.redis import RedisServer
 from tests.support.waiting import block_until
 
 QUEUE = "jobs"
+REDIS, RABBITMQ = "redis", "rabbitmq"
+TRAITS = {REDIS: RedisBroker.traits, RABBITMQ: RabbitBroker.traits}
 CASES = [
     (workloads.steady, REDIS),
     (workloads.steady, RABBITMQ),
@@ -108,7 +112,9 @@ def compare(cases, seed, new_url):
     recorded = []
     for workload, broker in cases:
         workers, tasks = workload(random.Random(seed))
-        fleet = Fleet(broker, tuple(replace(worker, version=celery.__version__) for worker in workers))
+        fleet = Fleet(
+            TRAITS[broker], tuple(replace(worker, version=celery.__version__) for worker in workers), broker
+        )
         recorded.append((workload.__name__, fleet, Trial(new_url(broker), Setup("", fleet.workers), tasks)))
     run_side_by_side([trial for *_, trial in recorded])
 
@@ -120,7 +126,7 @@ def compare(cases, seed, new_url):
         ):
             if not setup.reason:
                 rows.append(
-                    (name, fleet.broker, prediction, Trial(new_url(fleet.broker), setup, source.tasks))
+                    (name, fleet.transport, prediction, Trial(new_url(fleet.transport), setup, source.tasks))
                 )
     # All at once would saturate two cores, and the waits would then measure the machine.
     for _, of_one_workload in itertools.groupby(rows, key=lambda row: row[0]):
@@ -143,7 +149,7 @@ def compare(cases, seed, new_url):
     print("| Workload | Broker | p95 when recorded | p95 when run again |\n|---|---|--:|--:|")
     again = [trial for _, _, prediction, trial in rows if prediction.name == "current"]
     for (name, fleet, first), second in zip(recorded, again, strict=True):
-        print(f"| {name} | {fleet.broker} | {first.wait_s(95):.2f} | {second.wait_s(95):.2f} |")
+        print(f"| {name} | {fleet.transport} | {first.wait_s(95):.2f} | {second.wait_s(95):.2f} |")
 
 
 def time_replays(runs=100_000):
@@ -156,7 +162,9 @@ def time_replays(runs=100_000):
         names = np.where(is_long, "report", "webhook").tolist()
         rows = list(zip(names, due_s.tolist(), runtime_s.tolist(), [0.0] * runs, strict=True))
         fleet = Fleet(
-            broker, tuple(ModelledWorker(f"w{n}", 4, version=celery.__version__) for n in range(count))
+            TRAITS[broker],
+            tuple(ModelledWorker(f"w{n}", 4, version=celery.__version__) for n in range(count)),
+            broker,
         )
         began = time.perf_counter()
         predict(QUEUE, Recording.from_rows(rows), fleet)

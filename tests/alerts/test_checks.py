@@ -88,7 +88,7 @@ def facts(*queues, transport="redis", error=None, details=(), subscribed=(True,)
             transport=transport, url="", reachable=not error, error=error, details=dict(details)
         ),
         ingest=IngestStatus.model_construct(replicas=replicas, lag_seconds=0, gaps=gaps),
-        **{"carries_events": True, "findings": None, "runs": runs()} | more,
+        **{"carries_events": True, "keeps_empty_queues": False, "findings": None, "runs": runs()} | more,
     )
 
 

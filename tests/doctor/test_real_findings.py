@@ -252,7 +252,7 @@ async def test_an_eta_beyond_the_timeout_is_flagged_before_its_duplicate(
     producer(redis_url).send_task("tasks.add", (1, 2), countdown=300)
     finding = await doctor.raised("eta_beyond_visibility_timeout", queue="celery")
     assert worker.log.count("] received") == 1
-    assert "up to 5 minutes, past the visibility timeout of 5 s" in finding["summary"]
+    assert "up to 5 min, past the visibility timeout of 5 s" in finding["summary"]
     await asyncio.to_thread(worker.stop)
     fixed = await start_worker(redis_url, config=config_from(finding["fixes"][0]["setting"]))
     await doctor.holds(fixed, delayed=1)

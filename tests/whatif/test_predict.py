@@ -6,11 +6,16 @@ import orjson
 import pydantic
 import pytest
 
-from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, ModelledWorker
+from queuescope.api.features.whatif.fleet import Fleet, ModelledWorker
 from queuescope.api.features.whatif.predict import MAX_LISTED_TASKS, Wait, predict
 from queuescope.api.features.whatif.recording import MAX_RUNS, Recording
 from queuescope.api.features.whatif.scenarios import Scenario
 from queuescope.shared.base.errors import InvalidInput
+from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
+from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.protocol.traits import Traits
+
+REDIS, RABBITMQ = RedisBroker.traits, RabbitBroker.traits
 
 
 def fleet(count=3, broker=REDIS, version="5.7.0"):
@@ -129,7 +134,7 @@ def test_unknown_waits_leave_the_match_unknown():
         (mixed_rows()[:49], fleet(), "not enough data"),
         ([*mixed_rows()[:49], ("lost", 1, None, 0), ("unsent", None, 1, 0)], fleet(), "not enough data"),
         (mixed_rows(), fleet(0), "No known worker"),
-        (mixed_rows(), fleet(broker="sqs"), "not sqs"),
+        (mixed_rows(), Fleet(Traits(), fleet().workers, "sqs"), "not sqs"),
     ],
 )
 def test_what_cannot_be_predicted_gets_a_reason_and_no_number(rows, workers, cause):

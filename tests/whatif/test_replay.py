@@ -3,10 +3,13 @@ import heapq
 import numpy as np
 import pytest
 
-from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, ModelledWorker
+from queuescope.api.features.whatif.fleet import Fleet, ModelledWorker
 from queuescope.api.features.whatif.replay import replay
+from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
+from queuescope.shared.brokers.redis.broker import RedisBroker
 
-on_both_brokers = pytest.mark.parametrize("broker", [REDIS, RABBITMQ])
+REDIS, RABBITMQ = RedisBroker.traits, RabbitBroker.traits
+on_both_brokers = pytest.mark.parametrize("broker", [REDIS, RABBITMQ], ids=["pulled", "pushed"])
 seeds = pytest.mark.parametrize("seed", range(10))
 
 

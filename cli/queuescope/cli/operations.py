@@ -15,6 +15,7 @@ from rich.progress import Progress
 from queuescope.cli.client import Client, segment, with_client
 from queuescope.cli.terminal import plain, print_json
 from queuescope.shared.base.errors import Conflict, InvalidInput, NotFound, Unavailable
+from queuescope.shared.base.wording import counted
 
 Answer = dict[str, Any]
 
@@ -198,7 +199,7 @@ def _latest_removal(client: Client) -> str:
 def _describe_operation(operation: Answer) -> list[str]:
     kind, dry_run = operation["kind"], operation["dry_run"]
     would, did = _VERBS[kind]
-    messages = _count(operation["matched" if dry_run else "affected"], "message")
+    messages = counted(operation["matched" if dry_run else "affected"], "message")
     where = f"{'in' if kind in ('undo', 'cancel') else 'from'} {operation['queue']}"
     if operation["target"]:
         where += f" to {operation['target']}"
@@ -225,14 +226,10 @@ def _describe_cancel(answer: Answer) -> list[str]:
         "unknown": "Not recorded",
         "best_effort": "Best effort (running, or stopped only by telling each worker)",
     }
-    lines = [f"{verb} {_count(answer[count], 'task')}."]
+    lines = [f"{verb} {counted(answer[count], 'task')}."]
     if answer["matched"] > answer["limit"]:
         lines.append(f"That is over the limit of {answer['limit']:,}. With --in-queue QUEUE there is none.")
     return lines + [f"{note}: {answer[name]:,}." for name, note in notes.items() if answer[name]]
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _echo(lines: list[str], err: bool = False) -> None:

@@ -41,8 +41,7 @@ def check_rule(parameters: kinds.Parameters, pattern: str, facts: Facts) -> Chec
     else:
         judge = _FOR_A_QUEUE[type(parameters)]
         for queue in facts.queues.queues:
-            # Redis keeps no list for a drained queue. On other brokers a missing queue is gone.
-            is_gone = queue.exists is False and facts.queues.broker.transport not in ("redis", "sentinel")
+            is_gone = queue.exists is False and facts.keeps_empty_queues
             if matches(pattern, queue.name) and not is_gone:
                 verdicts[queue.name] = judge(parameters, queue, facts)
     check = Check({name: verdicts[name]._replace(queue=name or None) for name in sorted(verdicts)})

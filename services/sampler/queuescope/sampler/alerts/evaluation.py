@@ -55,6 +55,7 @@ class Evaluation:
             health=health,
             ingest=await read_ingest_status(database, taken_at - timedelta(days=1)),
             carries_events=bool(self._broker.control),
+            keeps_empty_queues=self._broker.traits.keeps_empty_queues,
             findings=await Findings.load_fresh(database, self._settings),
         )
         for minutes in {each.minutes for each in parameters if isinstance(each, kinds.QueueGrowing)}:

@@ -20,6 +20,8 @@ class Facts:
     health: BrokerHealth
     ingest: IngestStatus
     carries_events: bool
+    # If so, a missing queue is gone. Otherwise it may only be drained.
+    keeps_empty_queues: bool
     findings: Findings | None
     # These two are by a window's minutes, then by queue. A window whose figures are unknown is left out.
     runs: dict[float, dict[str, RunFigures]] = field(default_factory=dict)

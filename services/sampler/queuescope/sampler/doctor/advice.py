@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from queuescope.sampler.doctor.wording import celery, count
+from queuescope.sampler.doctor.wording import celery
+from queuescope.shared.base.wording import counted
 from queuescope.shared.doctor.findings import Fix
 from queuescope.shared.protocol.traits import Traits
 from queuescope.shared.workers.prefetch import DEFAULT_MULTIPLIER, Prefetch, is_celery_5_6_or_later
@@ -79,7 +80,7 @@ def grow_pool(name: str, report: WorkerReport, held: int) -> list[Fix]:
     memory = " Each slot costs a process's memory." if report.pool == "prefork" else ""
     return [
         Fix(
-            title=f"Add {count(slots, 'slot')} for the tasks that it holds already",
+            title=f"Add {counted(slots, 'slot')} for the tasks that it holds already",
             command=celery("control", "pool_grow", slots, "--destination", name),
             cost=f"It widens the prefetch window too, so shrink the pool afterwards.{memory}",
             first_aid=True,

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from queuescope.sampler.doctor.facts import LISTED, Facts
-from queuescope.sampler.doctor.wording import count, some_of
+from queuescope.sampler.doctor.wording import some_of
+from queuescope.shared.base.wording import counted
 from queuescope.shared.brokers.health import eviction_warnings
 from queuescope.shared.doctor.findings import Finding, Fix
 from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
@@ -49,7 +50,7 @@ def find_stray_lists(facts: Facts, strays: Mapping[str, Mapping[str, int]]) -> I
             severity="critical",
             queue=queue,
             summary=(
-                f"{queue} has {count(stranded, 'message')} in lists that its workers never read: "
+                f"{queue} has {counted(stranded, 'message')} in lists that its workers never read: "
                 "a producer uses another sep or other priority_steps."
             ),
             evidence={"messages": stranded, "lists": dict(lists), "worker_options": options},

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from queuescope.sampler.doctor.broker_setup import reads_other_lists
 from queuescope.sampler.doctor.facts import LISTED, Facts, commonest, free_slots, ready
-from queuescope.sampler.doctor.wording import celery, count, some_of
+from queuescope.sampler.doctor.wording import celery, some_of
+from queuescope.shared.base.wording import counted
 from queuescope.shared.doctor.findings import Finding, Fix
 from queuescope.shared.held.counts import count_held
 from queuescope.shared.workers.prefetch import is_celery_5_6_or_later, read_prefetch
@@ -36,7 +37,7 @@ def find_missing_consumers(facts: Facts) -> Iterator[Finding]:
             kind="no_consumer",
             severity="critical",
             queue=queue,
-            summary=f"No worker consumes {queue}, which has {count(waiting, 'message')} waiting.",
+            summary=f"No worker consumes {queue}, which has {counted(waiting, 'message')} waiting.",
             evidence={"depth": waiting, "former_workers": [worker.name for worker in former[:LISTED]]},
             fixes=_consumer_fixes(queue, min(seen.poll.reports, default=None)),
             since=facts.earlier.began_at,
@@ -127,8 +128,8 @@ def _not_consuming(facts: Facts, name: str, report: WorkerReport, queue: str) ->
         queue=queue,
         worker=name,
         summary=(
-            f"{name} is not consuming: it answers, lists {queue} and has {count(slots, 'free slot')}, "
-            f"but takes nothing with {count(waiting, 'message')} waiting."
+            f"{name} is not consuming: it answers, lists {queue} and has {counted(slots, 'free slot')}, "
+            f"but takes nothing with {counted(waiting, 'message')} waiting."
         ),
         evidence={
             "depth": waiting,
@@ -188,7 +189,7 @@ def _hoarding(facts: Facts, name: str, report: WorkerReport, blocked: list[str])
         severity="critical" if blocked else "warning",
         queue=next(iter(queues)) if len(queues) == 1 else None,
         worker=name,
-        summary=f"{name} holds {count(len(delayed), 'task')} until their ETA. {effect}",
+        summary=f"{name} holds {counted(len(delayed), 'task')} until their ETA. {effect}",
         evidence={
             "delayed": len(delayed),
             "delayed_by_name": commonest(task.task_name for task in delayed),

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from queuescope.sampler.doctor import advice
 from queuescope.sampler.doctor.facts import LISTED
-from queuescope.sampler.doctor.wording import count, some_of
+from queuescope.sampler.doctor.wording import some_of
+from queuescope.shared.base.wording import counted
 from queuescope.shared.doctor.findings import Finding
 from queuescope.shared.runs.percentiles import exact_percentiles
 from queuescope.shared.runs.runtime_classes import divide_by_runtime
@@ -37,7 +38,7 @@ def find_mixed_runtimes(queue: str, timings: Timings) -> Iterator[Finding]:
         severity="warning",
         queue=queue,
         summary=(
-            f"On {queue}, {held_up:,} of {count(len(short), 'short run')} ({some_of(classes.short)}) waited "
+            f"On {queue}, {held_up:,} of {counted(len(short), 'short run')} ({some_of(classes.short)}) waited "
             f"behind {some_of(classes.long[::-1])}. They take {short['runtime'].mean():.2f} s on average "
             f"against {long['runtime'].mean():.1f} s, and their p95 wait is {wait.p95:.1f} s."
         ),

@@ -6,7 +6,8 @@ from typing import Any
 
 from queuescope.sampler.doctor import advice
 from queuescope.sampler.doctor.facts import LISTED, Facts, commonest, free_slots
-from queuescope.sampler.doctor.wording import count, some_of
+from queuescope.sampler.doctor.wording import some_of
+from queuescope.shared.base.wording import counted
 from queuescope.shared.doctor.findings import Finding, Fix
 from queuescope.shared.workers.prefetch import read_prefetch
 from queuescope.shared.workers.reports import HeldTask, WorkerConfig, WorkerReport
@@ -55,9 +56,9 @@ def _finding(
         queue=queue,
         worker=name,
         summary=(
-            f"{name} holds {count(len(held), 'task')} of {queue} ({some_of(t.task_name for t in held)}) "
+            f"{name} holds {counted(len(held), 'task')} of {queue} ({some_of(t.task_name for t in held)}) "
             f"behind {some_of(task.task_name for task in running)}, "
-            f"while {some_of(idle)} {'has' if len(idle) == 1 else 'have'} {count(idle_slots, 'free slot')}."
+            f"while {some_of(idle)} {'has' if len(idle) == 1 else 'have'} {counted(idle_slots, 'free slot')}."
         ),
         evidence={
             "held": len(held),

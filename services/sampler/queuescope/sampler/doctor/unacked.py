@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from queuescope.sampler.doctor.facts import LISTED, Facts, commonest
-from queuescope.sampler.doctor.wording import count, some_of, span
+from queuescope.sampler.doctor.wording import some_of
+from queuescope.shared.base.wording import counted, duration
 from queuescope.shared.brokers.ports.unacked import Unacked
 from queuescope.shared.doctor.findings import Finding, Fix
 from queuescope.shared.held.state import HeldState, Verdict, eta_beyond_visibility_timeout, redelivery_at
@@ -30,8 +31,8 @@ def find_orphans(
             queue=queue,
             worker=worker,
             summary=(
-                f"{worker} died holding {count(len(entries), 'message')} ({some_of(names)}). Redis delivers "
-                f"nothing again before the visibility timeout of {span(timeout_seconds)} is over."
+                f"{worker} died holding {counted(len(entries), 'message')} ({some_of(names)}). Redis delivers "
+                f"nothing again before the visibility timeout of {duration(timeout_seconds)} is over."
             ),
             evidence={
                 "orphaned": len(entries),
@@ -84,8 +85,9 @@ def find_distant_etas(facts: Facts, timeout_seconds: float) -> Iterator[Finding]
             severity="critical",
             queue=queue,
             summary=(
-                f"{count(len(entries), 'task')} ({some_of(names)}) will be delivered again and may run twice: "
-                f"the delay is up to {span(delay_seconds)}, past the visibility timeout of {span(timeout_seconds)}."
+                f"{counted(len(entries), 'task')} ({some_of(names)}) will be delivered again and may run twice: "
+                f"the delay is up to {duration(delay_seconds)}, "
+                f"past the visibility timeout of {duration(timeout_seconds)}."
             ),
             evidence={
                 "delayed": len(entries),

@@ -6,17 +6,6 @@ from collections.abc import Iterable
 _NAMED = 3
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def span(seconds: float) -> str:
-    for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
-        if seconds >= 2 * size or seconds == size:
-            return count(round(seconds / size), unit)
-    return f"{seconds:.0f} s"
-
-
 def some_of(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
     if len(distinct) > _NAMED:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet, ModelledWorker
+from queuescope.api.features.whatif.fleet import Fleet, ModelledWorker
 from queuescope.api.features.whatif.predict import (
     MAX_CUSTOM_SCENARIOS,
     MIN_RUNS,
@@ -23,8 +23,6 @@ from queuescope.api.web.inputs import Input
 from queuescope.api.web.windows import MOST_HOURS
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import Throttled
-from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
-from queuescope.shared.brokers.redis.broker import RedisBroker
 from queuescope.shared.queues.snapshots import fresh_seconds
 from queuescope.shared.runs.timings import read_timings
 from queuescope.shared.workers.prefetch import read_prefetch
@@ -113,7 +111,6 @@ def _summary(scenarios: Iterable[Prediction]) -> str | None:
 async def _read_fleet(context: Context, queue: str, task_names: Collection[str]) -> Fleet:
     """The queue's online workers or, when it has none, those that it had last."""
     broker, settings = context.broker, context.settings
-    on_redis = isinstance(broker, RedisBroker)
     known = [
         worker
         for worker in await load_workers(context.database)
@@ -139,5 +136,4 @@ async def _read_fleet(context: Context, queue: str, task_names: Collection[str])
                     prefetch.set_on_command_line,
                 )
             )
-    modelled = RABBITMQ if isinstance(broker, RabbitBroker) else broker.transport
-    return Fleet(REDIS if on_redis else modelled, tuple(workers))
+    return Fleet(broker.traits, tuple(workers), broker.transport)

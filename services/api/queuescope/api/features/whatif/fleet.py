@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 from queuescope.shared.base.errors import InvalidInput
+from queuescope.shared.protocol.traits import Traits
 from queuescope.shared.workers.prefetch import DEFAULT_MULTIPLIER, is_celery_5_6_or_later
-
-REDIS = "redis"
-RABBITMQ = "rabbitmq"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,13 +27,14 @@ class ModelledWorker:
 
 @dataclass(frozen=True, slots=True)
 class Fleet:
-    broker: str
+    traits: Traits
     workers: tuple[ModelledWorker, ...]
+    transport: str = "this broker"  # only for messages
     round_trip_s: float = 0.0005  # between a worker and the broker
 
 
-def why_prefetch_cannot_be_disabled(broker: str, worker: ModelledWorker) -> str | None:
-    if broker != REDIS:
+def why_prefetch_cannot_be_disabled(traits: Traits, worker: ModelledWorker) -> str | None:
+    if not traits.can_disable_prefetch:
         return "worker_disable_prefetch works only on Redis; Celery ignores it on this broker."
     recent = is_celery_5_6_or_later(worker.version)
     if recent is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from queuescope.api.features.whatif.fleet import RABBITMQ, REDIS, Fleet
+from queuescope.api.features.whatif.fleet import Fleet
 from queuescope.api.features.whatif.recording import Recording, Seconds
 from queuescope.api.features.whatif.replay import replay
 from queuescope.api.features.whatif.scenarios import Scenario, Setup, default_setups, set_up
@@ -107,8 +107,8 @@ def is_close(predicted_s: float, real_s: float) -> bool:
 
 
 def _why_not_predictable(recording: Recording, fleet: Fleet) -> str | None:
-    if fleet.broker not in (REDIS, RABBITMQ):
-        return f"What-if models Redis and RabbitMQ, not {fleet.broker}."
+    if not fleet.traits.delivery:
+        return f"What-if models Redis and RabbitMQ, not {fleet.transport}."
     if len(recording) < MIN_RUNS:
         return f"There is not enough data: what-if needs {MIN_RUNS} finished runs and has {len(recording)}."
     if not fleet.workers:

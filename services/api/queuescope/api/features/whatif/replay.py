@@ -12,7 +12,7 @@ from heapq import heappop, heappush, heapreplace
 
 import numpy as np
 
-from queuescope.api.features.whatif.fleet import REDIS, Fleet, ModelledWorker, why_prefetch_cannot_be_disabled
+from queuescope.api.features.whatif.fleet import Fleet, ModelledWorker, why_prefetch_cannot_be_disabled
 from queuescope.api.features.whatif.recording import Seconds
 
 # A worker's main process decodes a message and passes it to a child.
@@ -34,7 +34,7 @@ class _Consumer:
         self.unused_window = worker.concurrency * worker.multiplier or math.inf
         # An early acknowledgement is sent as the task starts, which puts running tasks outside the window.
         self.frees_at_end = worker.acks_late
-        if worker.disable_prefetch and not why_prefetch_cannot_be_disabled(fleet.broker, worker):
+        if worker.disable_prefetch and not why_prefetch_cannot_be_disabled(fleet.traits, worker):
             self.unused_window, self.frees_at_end = worker.concurrency, True
         self.round_trip_s = fleet.round_trip_s
         self.waits_s = waits_s
@@ -64,14 +64,14 @@ def replay(due_s: Seconds, runtime_s: Seconds, fleet: Fleet, seed: int = 0) -> S
     consumers = [_Consumer(fleet.workers[i], fleet, waits_s) for i in random.permutation(len(fleet.workers))]
     busy_s = runtime_s + random.uniform(0, 2 * HANDOVER_S, len(runtime_s))
     runs = zip(due_s.tolist(), busy_s.tolist(), strict=True)
-    if fleet.broker == REDIS:
-        _deliver_as_redis(runs, consumers, fleet.round_trip_s + RECEIVE_S, random)
+    if fleet.traits.delivery == "pulled":
+        _deliver_pulled(runs, consumers, fleet.round_trip_s + RECEIVE_S, random)
     else:
-        _deliver_as_rabbitmq(runs, consumers)
+        _deliver_pushed(runs, consumers)
     return np.array(waits_s, dtype=np.float64)
 
 
-def _deliver_as_redis(
+def _deliver_pulled(
     runs: Iterable[tuple[float, float]],
     consumers: Sequence[_Consumer],
     fetch_s: float,
@@ -107,7 +107,7 @@ def _deliver_as_redis(
         heappush(away, (room_at if room_at > fetched_at else fetched_at, index))
 
 
-def _deliver_as_rabbitmq(runs: Iterable[tuple[float, float]], consumers: Sequence[_Consumer]) -> None:
+def _deliver_pushed(runs: Iterable[tuple[float, float]], consumers: Sequence[_Consumer]) -> None:
     """Consumers take turns. One that is full at its turn leaves the line, and rejoins at the back."""
     line = deque(range(len(consumers)))
     room_at = [-math.inf] * len(consumers)

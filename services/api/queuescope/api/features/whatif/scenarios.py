@@ -61,7 +61,7 @@ def set_up(scenario: Scenario, queue: str, recording: Recording, fleet: Fleet) -
     workers = tuple(replace(worker, **changes) for worker in _resized(fleet.workers, scenario.workers))
     if scenario.disable_prefetch:
         for worker in workers:
-            if reason := why_prefetch_cannot_be_disabled(fleet.broker, worker):
+            if reason := why_prefetch_cannot_be_disabled(fleet.traits, worker):
                 return Setup(scenario.name, reason=reason)
     settings = tuple(f"{_SETTING_NAMES[field]} = {value}" for field, value in changes.items())
     if not scenario.split:
