@@ -11,7 +11,7 @@ from queuescope.sampler.jobs.rollups import absorb_tallies, merge_old_rollups
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
-from queuescope.shared.runs.tallies import FAILED, RECEIVED, SENT, STARTED, SUCCEEDED
+from queuescope.shared.protocol.events import FAILED, RECEIVED, SENT, STARTED, SUCCEEDED
 
 _queries = load_queries(__file__, "seed")
 _BEGUN = (SENT, RECEIVED, STARTED)

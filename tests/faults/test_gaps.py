@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from queuescope.ingest import rabbitmq_source, redis_source
+from queuescope.shared.brokers.rabbitmq import event_source as rabbitmq_source
+from queuescope.shared.brokers.redis import event_source as redis_source
 from queuescope.shared.runs.ingest_status import read_ingest_status
 from tests.support.load import Load, someone_is_storing
 from tests.support.redis import RedisSentinels

@@ -14,10 +14,10 @@ from queuescope.shared.held.state import (
     receipt_for,
     shortest_visibility_timeout,
 )
+from queuescope.shared.protocol.events import RECEIVED, RETRIED, SENT, STARTED
 from queuescope.shared.protocol.messages import TaskHeader
 from queuescope.shared.protocol.redelivery import redelivered_message
 from queuescope.shared.runs.ingest_status import Gap, IngestStatus
-from queuescope.shared.runs.tallies import RECEIVED, RETRIED, SENT, STARTED
 from queuescope.shared.workers.reports import HeldTask, Worker, WorkerReport
 
 NOW = datetime(2024, 2, 1, tzinfo=UTC)

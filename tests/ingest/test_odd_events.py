@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from queuescope.ingest.batch import Batch, Folder
+from queuescope.ingest.batch import Batch
+from queuescope.ingest.folding import BatchBuilder
 from queuescope.ingest.merge import merge
 from queuescope.shared.base.masking import CUT_MARK
 from queuescope.shared.protocol.messages import decode_body, parse_task_header
@@ -109,9 +110,9 @@ def damaged(sample):
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.one_of(*map(damaged, SAMPLES), anything), max_size=6))
 def test_no_event_breaks_the_fold_or_the_merge(events):
-    folder = Folder(store_args=True)
-    folder.add([*events, sent("neighbour", 1.8e9)])
-    batch = Batch.unpack(folder.take().pack())
+    builder = BatchBuilder(store_args=True)
+    builder.add([*events, sent("neighbour", 1.8e9)])
+    batch = Batch.unpack(builder.take().pack())
     assert batch.events + batch.malformed == len(events) + 1
     assert "neighbour" in batch.runs
     for task_id, news in batch.runs.items():

@@ -5,7 +5,7 @@ from pamqp.body import ContentBody
 from pamqp.header import ContentHeader
 from pamqp.heartbeat import Heartbeat
 
-from queuescope.ingest.rabbitmq_deliveries import FrameSplitter
+from queuescope.shared.brokers.rabbitmq.event_deliveries import FrameSplitter
 
 
 def test_deliveries_are_split_from_other_frames_wherever_a_read_ends():

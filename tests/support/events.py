@@ -9,7 +9,7 @@ import amqp
 import kombu
 import redis
 
-from queuescope.ingest.batch import Folder
+from queuescope.ingest.folding import BatchBuilder
 from queuescope.ingest.writer import Writer
 
 
@@ -59,9 +59,9 @@ def heartbeat(worker="w1@test", kind="heartbeat"):
 
 async def store(database, events, store_args=True):
     """Stores events as one batch, as ingest would."""
-    folder = Folder(store_args=store_args)
-    folder.add(list(events))
-    batch = folder.take()
+    builder = BatchBuilder(store_args=store_args)
+    builder.add(list(events))
+    batch = builder.take()
     async with Writer(database) as writer:
         await writer.write_once(batch)
     return batch

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from queuescope.ingest.batch import STEPS, News, Step
+from queuescope.ingest.batch import AT, KIND, STEPS, News, Step
 from queuescope.ingest.stamps import Stamp, stamp
-from queuescope.shared.runs.tallies import (
+from queuescope.shared.protocol.events import (
     EVENT_NAMES,
     FAILED,
     RECEIVED,
@@ -29,7 +29,7 @@ from queuescope.shared.runs.tallies import (
 MOST_STEPS = 100
 
 _pack = msgpack.Packer().pack
-_kind = itemgetter(1)
+_kind = itemgetter(KIND)
 _EXCEPTION_CLASS = re.compile(r"[A-Za-z_][\w.]{0,79}")
 
 # A value for each of `writes.COLUMNS`, and the change as plain tuples in the shape of `Tally`.
@@ -83,7 +83,7 @@ def follow(steps: Sequence[Step]) -> Progress:
     attempt_held: dict[str, int] = {}
     last_final = None
     for step in reversed(steps):
-        if step[1] >= REVOKED:
+        if step[KIND] >= REVOKED:
             last_final = step
             break
     for step in steps:
@@ -106,7 +106,7 @@ def follow(steps: Sequence[Step]) -> Progress:
                         started = None  # received again, so it was restored or redelivered, and waits
                     if not started:
                         worker = host
-        elif kind >= REVOKED or (last_final and at > last_final[0]):
+        elif kind >= REVOKED or (last_final and at > last_final[AT]):
             continue
         elif kind == STARTED:
             # Workers' clocks differ, so an earlier attempt's start can sort after a later attempt's.
@@ -148,9 +148,9 @@ def _with_stored(news: News, stored: Stored, known: Sequence[Step]) -> News:
     _, call, route, result, error = news
     latest = [0.0] * len(EVENT_NAMES)
     for step in known:
-        latest[step[1]] = step[0]
+        latest[step[KIND]] = step[AT]
     called_at = max(latest[SENT], latest[RECEIVED])
-    if not call or call[0] <= called_at:
+    if not call or call[AT] <= called_at:
         texts = (stored.task_name, stored.args, stored.kwargs, stored.root_id, stored.parent_id)
         call = max(call, (called_at, *[text or "" for text in texts]))
     route = max(route, (stored.queue_named_at or 0, stored.queue or ""))
@@ -174,7 +174,7 @@ def merge(task_id: str, news: News, stored: Stored | None) -> Merged | None:
         news = _with_stored(news, stored, known)
     new_steps, call, route, result, error = news
     steps = sorted({*known, *new_steps})
-    first_seen_at, last_event_at = stamp(steps[0][0]), stamp(steps[-1][0])
+    first_seen_at, last_event_at = stamp(steps[0][AT]), stamp(steps[-1][AT])
     if len(steps) > MOST_STEPS:
         del steps[:-MOST_STEPS]
     fresh = [step for step in steps if step not in known] if known else steps
@@ -250,14 +250,14 @@ def _change(
     old_class = _exception_class(stored.exception) if stored.exception else ""
     new_wait = relabelled or before.wait_seconds is None or before.started_at != run.started_at
     new_runtime = relabelled or before.runtime_seconds is None
-    added = _tally(1, queue, name, run, (*taken_back, *fresh), exception_class, new_wait, new_runtime)
-    if not (before.started_at or before.finished_at) and (old_queue, old_name, before.sent_at) == (
-        queue,
-        name,
-        run.sent_at,
-    ):
-        # The run had only been sent, and that stays counted.
-        return ((*added[:4], None, *added[5:]),)
+    counted = (*taken_back, *fresh)
+    only_sent = not (before.started_at or before.finished_at)
+    if only_sent and (old_queue, old_name, before.sent_at) == (queue, name, run.sent_at):
+        # The sending stays counted, so there is nothing to retract.
+        return (
+            _tally(1, queue, name, run, counted, exception_class, new_wait, new_runtime, counts_sent=False),
+        )
+    added = _tally(1, queue, name, run, counted, exception_class, new_wait, new_runtime)
     return _tally(-1, old_queue, old_name, before, taken_back, old_class, relabelled, relabelled), added
 
 
@@ -270,11 +270,12 @@ def _tally(
     exception_class: str,
     counts_wait: bool,
     counts_runtime: bool,
+    counts_sent: bool = True,
 ) -> tuple[Any, ...]:
     status, _, _, _, sent, _, started, finished, runtime, wait, buffer_wait = run
     kinds = bytes(map(_kind, counted))
     return (
-        sign, queue, name, status, sent, started, finished, wait, buffer_wait, runtime,
+        sign, queue, name, status, sent if counts_sent else None, started, finished, wait, buffer_wait, runtime,
         kinds, exception_class, counts_wait, counts_runtime,
     )  # fmt: skip
 

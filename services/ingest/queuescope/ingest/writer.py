@@ -56,7 +56,7 @@ class Writer:
             rows = [(name, *signs) for name, signs in sorted(batch.workers.items())]
             await self._database.execute(_progress["note_workers"], *zip(*rows, strict=True))
         if batch.covers or batch.malformed or refused:
-            since, until = [span[0] for span in batch.covers], [span[1] for span in batch.covers]
+            since, until = [start for start, _ in batch.covers], [end for _, end in batch.covers]
             await self._database.execute(_progress["cover"], batch.malformed + refused, since, until)
         self.events_written += batch.events
 
@@ -97,7 +97,7 @@ class Writer:
                     outrun |= changed.keys() - updated
             written = (new | changed).items()
             if tallies := [
-                each for task_id, merged in written if task_id not in outrun for each in merged[1]
+                each for task_id, (_, change) in written if task_id not in outrun for each in change
             ]:
                 await connection.execute(_runs["add_tallies"], msgpack.packb(tallies))
         return {task_id: runs[task_id] for task_id in outrun}

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from queuescope.shared.protocol.events import EVENT_NAMES, FAILED
 from queuescope.shared.protocol.routing import without_worker
 from queuescope.shared.runs.figures import COUNTS, DURATIONS
 from queuescope.shared.runs.percentiles import BUCKET_BITS, buckets_of, pack
-from queuescope.shared.runs.tallies import BUCKET_SECONDS, EVENT_NAMES, FAILED, Tally
+from queuescope.shared.runs.tallies import BUCKET_SECONDS, Tally
 
 MINUTE_SECONDS = 60
 _MINUTE_BITS = 32
+_OUTCOMES = [name for name in COUNTS if name not in ("sent", "started")]
 
 Labels = tuple[str, str]
 Numbers = NDArray[np.float64]
@@ -40,7 +42,16 @@ def sum_tallies(rows: Sequence[Sequence[Any]]) -> Sums:
     # Counters are kept for ever, so no worker's name may be in them.
     steady_labels = [(without_worker(queue), task_name) for queue, task_name in labels]
     sign, sent, started, finished, wait, buffer_wait, runtime = (
-        np.array(column, dtype=np.float64) for column in (columns.sign, *columns[4:10])
+        np.array(column, dtype=np.float64)
+        for column in (
+            columns.sign,
+            columns.sent_at,
+            columns.started_at,
+            columns.finished_at,
+            columns.wait_seconds,
+            columns.buffer_wait_seconds,
+            columns.runtime_seconds,
+        )
     )
     status = np.array(columns.status, dtype=object)
     empty = dict.fromkeys(COUNTS, 0) | dict.fromkeys(DURATIONS, b"")
@@ -53,7 +64,7 @@ def sum_tallies(rows: Sequence[Sequence[Any]]) -> Sums:
             ends_at = ((slot & (1 << _MINUTE_BITS) - 1) + 1) * MINUTE_SECONDS
             yield sums.rollups[(*labels[slot >> _MINUTE_BITS], ends_at)], buckets, counts
 
-    ended = {outcome: np.where(status == outcome, finished, np.nan) for outcome in COUNTS[2:]}
+    ended = {outcome: np.where(status == outcome, finished, np.nan) for outcome in _OUTCOMES}
     for name, times in {"sent": sent, "started": started, **ended}.items():
         for rollup, _, counts in by_minute(times, np.zeros_like(times)):
             rollup[name] = int(counts[0])

@@ -14,6 +14,7 @@ from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.health import BrokerHealth
 from queuescope.shared.brokers.ports.capability import Unsupported
 from queuescope.shared.brokers.ports.control import Control
+from queuescope.shared.brokers.ports.events import Events
 from queuescope.shared.brokers.ports.peek import Peek
 from queuescope.shared.brokers.ports.unacked import UnackedMessages
 from queuescope.shared.protocol.routing import Binding
@@ -39,6 +40,7 @@ class Broker(ABC):
     traits = Traits()
 
     control: Control | Unsupported
+    events: Events | Unsupported = Unsupported("Celery sends no events over this transport.")
     unacked: UnackedMessages | Unsupported = Unsupported(
         "Only Redis shows unacknowledged messages. RabbitMQ requeues them itself when a worker disconnects."
     )

@@ -12,9 +12,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from queuescope.shared.brokers.ports.unacked import Unacked
+from queuescope.shared.protocol.events import RECEIVED, STARTED
 from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
 from queuescope.shared.runs.ingest_status import IngestStatus
-from queuescope.shared.runs.tallies import RECEIVED, STARTED
 from queuescope.shared.workers.reports import Worker, WorkerReport
 
 # Celery's heartbeats come every 2 s.

@@ -2,20 +2,6 @@
 
 from typing import NamedTuple
 
-# A step's kind is an index into this. Both are stored, so only ever append. At equal times the higher wins.
-EVENT_NAMES = (
-    "sent",
-    "received",
-    "started",
-    "retried",
-    "requeued",
-    "revoked",
-    "failed",
-    "rejected",
-    "succeeded",
-)
-SENT, RECEIVED, STARTED, RETRIED, REQUEUED, REVOKED, FAILED, REJECTED, SUCCEEDED = range(len(EVENT_NAMES))
-
 # Upper bounds of the exported histograms; they are part of the stored counters' names.
 BUCKET_SECONDS = (
     *(0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0),

@@ -12,8 +12,10 @@ from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.base import Broker, Depth
 from queuescope.shared.brokers.rabbitmq.control import RabbitControl
+from queuescope.shared.brokers.rabbitmq.events import RabbitEvents
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.management import Management
+from queuescope.shared.brokers.rabbitmq.names import wire_name
 from queuescope.shared.protocol.routing import is_task_queue
 from queuescope.shared.protocol.traits import Traits
 
@@ -31,6 +33,7 @@ class RabbitBroker(Broker):
         self.link = RabbitLink(address, "reads")
         self.publishing_link = RabbitLink(address, "control", publishes=True)
         self.control = RabbitControl(self.publishing_link, settings.control_exchange)
+        self.events = RabbitEvents(address, settings.event_exchange)
         url = settings.rabbitmq_management_url
         self.management = Management(url, address.endpoints[0]) if url else None
 
@@ -87,7 +90,7 @@ async def _declare_passively(
             continue
         channel = channel or await (await connection.channel(publisher_confirms=False)).get_underlay_channel()
         try:
-            declared = await channel.queue_declare(name, passive=True)
+            declared = await channel.queue_declare(wire_name(name), passive=True)
             depths[name] = Depth(declared.message_count, exists=True, consumers=declared.consumer_count)
             continue
         except ChannelNotFoundEntity:

@@ -8,6 +8,7 @@ from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.base import Broker, Depth
 from queuescope.shared.brokers.health import eviction_warnings
 from queuescope.shared.brokers.redis.control import RedisControl
+from queuescope.shared.brokers.redis.events import RedisEvents
 from queuescope.shared.brokers.redis.health import redis_details
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.layout import RedisLayout
@@ -35,6 +36,7 @@ class RedisBroker(Broker):
         layout = RedisLayout.from_options(settings.broker_transport_options)
         self.keys = RedisKeys(self.link, layout, settings.event_exchange)
         self.control = RedisControl(self.keys, settings.control_exchange)
+        self.events = RedisEvents(self.keys, settings)
         self.unacked = RedisUnacked(self.keys)
         self.peek = RedisPeek(self.keys, settings.control_exchange)
 

@@ -8,18 +8,21 @@ import asyncio
 import time
 from collections import deque
 from contextlib import suppress
+from typing import Generic, NamedTuple
 
 import structlog
-import zstandard
 
-from queuescope.ingest.batch import Batch, Folder
-from queuescope.ingest.redis_stream import LEASE_SECONDS, Entry, EventStream
-from queuescope.ingest.redis_subscription import Segment, Subscription
-from queuescope.ingest.source import BATCH_SECONDS, RECONNECT_SECONDS, EventSource
-from queuescope.ingest.writer import Writer
 from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.base.service import DRAIN_SECONDS, Trouble, in_background, repeat
-from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.brokers.ports.events import (
+    BATCH_SECONDS,
+    RECONNECT_SECONDS,
+    Batch,
+    EventSource,
+    Intake,
+)
+from queuescope.shared.brokers.redis.event_stream import LEASE_SECONDS, Entry, EventStream
+from queuescope.shared.brokers.redis.event_subscription import Segment, Subscription
 from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body, load_json
 
 # A standby keeps this much, to replay what the lease's holder took to its grave.
@@ -33,19 +36,27 @@ _IDLE_BATCH_SECONDS = 2
 _log = structlog.get_logger()
 
 
-class RedisSource(EventSource):
-    def __init__(self, folder: Folder, writer: Writer, broker: RedisBroker, stream: EventStream) -> None:
-        super().__init__(folder, writer)
+class _Spilled(NamedTuple):
+    at: float
+    events: int
+    packed: bytes
+
+
+class RedisSource(EventSource, Generic[Batch]):
+    def __init__(self, intake: Intake[Batch], subscription: Subscription, stream: EventStream) -> None:
+        super().__init__()
+        self._builder = intake.builder
+        self._write = intake.write
         self.role = "standby"
-        self._subscription = Subscription(broker, self._receive)
+        self._subscription = subscription
         self._stream = stream
         self._stream_trouble = Trouble("event_stream")
         self._tail: deque[Segment] = deque()
         self._tail_bytes = 0
         self._arrived = asyncio.Event()
-        self._held = Batch()
+        self._held = self._builder.empty()
         self._renew_at = self._stream_retry_at = self._idle_batch_at = self._subscribed_at = 0.0
-        self._spill: deque[tuple[float, int, bytes]] = deque()
+        self._spill: deque[_Spilled] = deque()
         self._spill_bytes = 0
         self._stopping = False
 
@@ -68,7 +79,7 @@ class RedisSource(EventSource):
     async def _listen(self) -> None:
         while True:
             try:
-                await self._subscription.listen()
+                await self._subscription.listen(self._receive)
             except Exception as error:
                 self.lost_connection(error)
             await asyncio.sleep(RECONNECT_SECONDS)
@@ -133,13 +144,13 @@ class RedisSource(EventSource):
         self._stream_retry_at = time.monotonic() + 3
 
     def _fold(self, segment: Segment) -> Batch:
-        folder = self.folder
+        builder = self._builder
         for raw in segment.messages:
             try:
-                folder.add(decode_envelope_body(load_json(raw)))
+                builder.add(decode_envelope_body(load_json(raw)))
             except UNREADABLE:
-                folder.count_malformed()
-        batch = folder.take()
+                builder.count_malformed()
+        batch = builder.take()
         batch.covers.append((segment.since, segment.until))
         return batch
 
@@ -153,7 +164,7 @@ class RedisSource(EventSource):
             batch.merge(earlier)
 
     async def _flush(self) -> None:
-        batch, self._held = self._held, Batch()
+        batch, self._held = self._held, self._builder.empty()
         if batch.covers:
             await self._send(batch)
 
@@ -167,7 +178,7 @@ class RedisSource(EventSource):
                     return
             except BrokerUnavailable as error:
                 self._stream_failed(error)
-        self._spill.append((time.time(), batch.events, packed))
+        self._spill.append(_Spilled(time.time(), batch.events, packed))
         self._spill_bytes += len(packed)
         while self._spill_bytes > _SPILL_BYTES:
             dropped_at, _, dropped = self._spill.popleft()
@@ -178,9 +189,9 @@ class RedisSource(EventSource):
     async def _store_spill(self) -> None:
         while self._spill or self.role != "stopped":
             if self._spill:
-                packed = self._spill.popleft()[2]
-                self._spill_bytes -= len(packed)
-                await self.writer.write(Batch.unpack(packed))
+                spilled = self._spill.popleft()
+                self._spill_bytes -= len(spilled.packed)
+                await self._write(self._builder.unpack(spilled.packed, spilled.events))
             else:
                 await asyncio.sleep(BATCH_SECONDS)
 
@@ -192,7 +203,7 @@ class RedisSource(EventSource):
             try:
                 claim = time.monotonic() >= claim_at
                 if entries := await self._stream.read(claim=claim):
-                    await self.writer.write(_merged(entries))
+                    await self._write(self._merged(entries))
                     await self._stream.remove(entries)
                 if claim:
                     claim_at = time.monotonic() + 1
@@ -203,25 +214,18 @@ class RedisSource(EventSource):
             if entries is None:
                 await asyncio.sleep(BATCH_SECONDS)
 
+    def _merged(self, entries: list[Entry]) -> Batch:
+        batches = (self._builder.unpack(entry.packed, entry.events) for entry in entries)
+        whole = next(batches)
+        for batch in batches:
+            whole.merge(batch)
+        return whole
+
     async def _measure(self) -> None:
         try:
             events, lag_seconds = await self._stream.measure()
         except BrokerUnavailable:
             self.buffered_events = self.lag_seconds = None
         else:
-            self.buffered_events = events + sum(spilled[1] for spilled in self._spill)
-            self.lag_seconds = max(lag_seconds, time.time() - self._spill[0][0] if self._spill else 0)
-
-
-def _merged(entries: list[Entry]) -> Batch:
-    whole = None
-    for entry in entries:
-        try:
-            batch = Batch.unpack(entry.packed)
-        except (*UNREADABLE, zstandard.ZstdError):
-            batch = Batch(malformed=entry.events)
-        if whole is None:
-            whole = batch
-        else:
-            whole.merge(batch)
-    return whole or Batch()
+            self.buffered_events = events + sum(spilled.events for spilled in self._spill)
+            self.lag_seconds = max(lag_seconds, time.time() - self._spill[0].at if self._spill else 0)

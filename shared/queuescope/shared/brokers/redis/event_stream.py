@@ -36,12 +36,14 @@ class EventStream:
         self._configured_cap_bytes = self._cap_bytes = cap_bytes
 
     async def hold_lease(self, seconds: float = LEASE_SECONDS) -> bool:
-        return bool(await self._link.run(_HOLD_LEASE, [self._lease], [self._replica_id, int(seconds * 1000)]))
+        return _yes_or_no(
+            await self._link.run(_HOLD_LEASE, [self._lease], [self._replica_id, int(seconds * 1000)])
+        )
 
     async def append(self, packed: bytes, events: int) -> bool:
         """False when the stream is full."""
         arguments = [packed, events, self._cap_bytes, _ABANDONED_SECONDS, _GROUP]
-        return bool(await self._link.run(_APPEND, self._keys, arguments))
+        return _yes_or_no(await self._link.run(_APPEND, self._keys, arguments))
 
     async def read(self, *, claim: bool) -> list[Entry] | None:
         """New entries, or with `claim` first those that a dead replica left. None while there is no stream."""
@@ -58,7 +60,7 @@ class EventStream:
                     streams = await client.xreadgroup(
                         _GROUP, self._replica_id, {stream: ">"}, _ENTRIES_PER_READ, _BLOCK_SECONDS * 1000
                     )
-                    found = streams[0][1] if streams else []
+                    found = [entry for _, entries in streams or () for entry in entries]
             except ResponseError as error:
                 if "NOGROUP" in str(error) or "no longer exists" in str(error):
                     return None
@@ -85,3 +87,9 @@ class EventStream:
                 for consumer in await client.xinfo_consumers(self._keys[0], _GROUP):
                     if not consumer["pending"] and consumer["idle"] > 600_000:
                         await client.xgroup_delconsumer(self._keys[0], _GROUP, consumer["name"])
+
+
+def _yes_or_no(result: object) -> bool:
+    if result not in (0, 1):
+        raise ValueError(f"A script of the event stream returned {result!r}.")
+    return result == 1

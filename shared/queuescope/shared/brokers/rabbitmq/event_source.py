@@ -4,28 +4,30 @@ import asyncio
 import random
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, Generic
 
 from aio_pika.abc import AbstractConnection
 from aiormq.abc import AbstractChannel
 from aiormq.exceptions import ChannelNotFoundEntity
 
-from queuescope.ingest.batch import STEPS, Batch, Folder
-from queuescope.ingest.rabbitmq_deliveries import DeliveryTap
-from queuescope.ingest.source import (
+from queuescope.shared.base.service import DRAIN_SECONDS
+from queuescope.shared.brokers.ports.events import (
     BATCH_BYTES,
     BATCH_SECONDS,
     RECONNECT_SECONDS,
     SILENCE_SECONDS,
+    Batch,
     EventSource,
+    Intake,
 )
-from queuescope.ingest.writer import Writer
-from queuescope.shared.base.service import DRAIN_SECONDS
+from queuescope.shared.brokers.rabbitmq.event_deliveries import DeliveryTap
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
+from queuescope.shared.brokers.rabbitmq.names import wire_name
 from queuescope.shared.protocol.messages import UNREADABLE, decode_body
 
 # The most that a quorum queue gives one consumer.
 _PREFETCH = 2_000
+_BUFFER_BYTES = 512 * 1024 * 1024
 _UNUSED_SECONDS = 6 * 3600
 _PROBE_SECONDS = 1
 _TURN_SECONDS = (2, 6)
@@ -33,27 +35,19 @@ _TYPICAL_MESSAGE_BYTES = 500
 _OVERFLOW = "The event queue on RabbitMQ was full, and dropped its oldest events."
 
 
-class RabbitSource(EventSource):
-    def __init__(
-        self,
-        folder: Folder,
-        writer: Writer,
-        link: RabbitLink,
-        *,
-        exchange: str,
-        queue: str,
-        cap_bytes: int,
-        stored_until: float | None,
-    ) -> None:
-        super().__init__(folder, writer)
+class RabbitSource(EventSource, Generic[Batch]):
+    def __init__(self, intake: Intake[Batch], link: RabbitLink, exchange: str) -> None:
+        super().__init__()
+        self._builder = intake.builder
+        self._write = intake.write
         self._link = link
         self._tap = link.transport_factory = DeliveryTap(self._on_delivery)
-        self._exchange = exchange
-        self._queue = queue
-        self._cap_bytes = cap_bytes
+        self._exchange = wire_name(exchange)
+        self._queue = intake.buffer_name
+        self._cap_bytes = _BUFFER_BYTES if intake.buffer_bytes is None else intake.buffer_bytes
         # Where our next span of covered time begins; None after a break.
-        self._covered_until = stored_until
-        self._held = Batch()
+        self._covered_until = intake.stored_until
+        self._held = self._builder.empty()
         self._last_tag = self._held_messages = self._unfolded_bytes = self._doubtful_batches = 0
         self._messages_seen, self._bytes_seen = 1, _TYPICAL_MESSAGE_BYTES
         self._half_full = asyncio.Event()
@@ -134,9 +128,9 @@ class RabbitSource(EventSource):
 
     def _on_delivery(self, tag: int, body: bytes, content_type: str | None, compression: object) -> None:
         try:
-            self.folder.add(decode_body(body, content_type, compression))
+            self._builder.add(decode_body(body, content_type, compression))
         except UNREADABLE:
-            self.folder.count_malformed()
+            self._builder.count_malformed()
         self._last_tag = tag
         self._held_messages += 1
         self._unfolded_bytes += len(body)
@@ -146,7 +140,7 @@ class RabbitSource(EventSource):
             self._half_full.set()
 
     def _cut_text(self) -> None:
-        batch = self.folder.take()
+        batch = self._builder.take()
         batch.merge(self._held)
         self._held = batch
         self._bytes_seen += self._unfolded_bytes
@@ -156,7 +150,7 @@ class RabbitSource(EventSource):
         self._cut_text()
         taken = self._held, self._last_tag
         self._messages_seen += self._held_messages
-        self._held, self._last_tag, self._held_messages = Batch(), 0, 0
+        self._held, self._last_tag, self._held_messages = self._builder.empty(), 0, 0
         self._half_full.clear()
         return taken
 
@@ -180,7 +174,7 @@ class RabbitSource(EventSource):
     async def _store(self, channel: AbstractChannel, batch: Batch, last_tag: int) -> None:
         # While the database is away the messages stay with us: requeueing would spend their delivery limit.
         began = time.monotonic()
-        await self.writer.write(batch)
+        await self._write(batch)
         if time.monotonic() - began > BATCH_SECONDS:
             await self._probe(channel)  # before an acknowledgement lets a queue that filled up drain again
         if last_tag:
@@ -197,9 +191,7 @@ class RabbitSource(EventSource):
 
     def _cover(self, batch: Batch, caught_up_at: float | None) -> None:
         now = time.time()
-        times = [news[STEPS][-1][0] for news in batch.runs.values()] + [
-            max(s[1:4]) for s in batch.workers.values()
-        ]
+        times = batch.event_times()
         # The median, so that one machine's wrong clock does not pass for lag or for progress.
         reached = caught_up_at or (min(sorted(times)[len(times) // 2], now) if times else None)
         if reached is None:

@@ -3,14 +3,17 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from queuescope.ingest.source import BATCH_BYTES, BATCH_SECONDS, SILENCE_SECONDS
 from queuescope.shared.base.service import in_background
-from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.brokers.ports.events import BATCH_BYTES, BATCH_SECONDS, SILENCE_SECONDS
 from queuescope.shared.brokers.redis.layout import escape_glob
+from queuescope.shared.brokers.redis.link import RedisLink
+
+# A reply is [pmessage, pattern, channel, message] or [pong, what we sent].
+_MESSAGE, _PINGED_AT = 3, 1
 
 
 @dataclass(slots=True)
@@ -26,14 +29,15 @@ class Segment:
 class Subscription:
     """Redis answers a PING in order with the messages, so each answer proves that none before it is missing."""
 
-    def __init__(self, broker: RedisBroker, deliver: Callable[[Segment], None]) -> None:
-        self._broker = broker
-        self._deliver = deliver
+    def __init__(self, link: RedisLink, channels: Callable[[], Collection[str]]) -> None:
+        self._link = link
+        # Asked after each connecting, since they name the database, and a failover URL may change that.
+        self._channels = channels
         self._unanswered_pings = 0
 
-    async def listen(self) -> None:
+    async def listen(self, deliver: Callable[[Segment], None]) -> None:
         """Delivers an empty segment once subscribed. Ends only by raising."""
-        link = self._broker.link
+        link = self._link
         async with link.attempt() as client:
             pool = client.connection_pool
             connection = await pool.get_connection()
@@ -47,17 +51,13 @@ class Subscription:
                 asyncio.timeout(None) as silence,
                 in_background(self._keep_pinging(connection, silence)),
             ):
-                await self._read(connection)
+                await self._read(connection, deliver)
         finally:
             await connection.disconnect(nowait=True)
             await pool.release(connection)
 
     def _patterns(self) -> list[str]:
-        broker = self._broker
-        channels = broker.keys.layout.fanout_channels(
-            broker.settings.event_exchange, broker.link.db, sentinel=broker.transport == "sentinel"
-        )
-        return [escape_glob(channel) + suffix for channel in channels for suffix in ("/*", "")]
+        return [escape_glob(channel) + suffix for channel in self._channels() for suffix in ("/*", "")]
 
     async def _keep_pinging(self, connection: Any, silence: asyncio.Timeout) -> None:
         # Counting pings rather than seconds means that a pause of our own is not mistaken for silence.
@@ -71,25 +71,25 @@ class Subscription:
             await asyncio.sleep(BATCH_SECONDS)  # the reader fails too, and knows why
         silence.reschedule(0)
 
-    async def _read(self, connection: Any) -> None:
+    async def _read(self, connection: Any, deliver: Callable[[Segment], None]) -> None:
         since = time.time()
-        self._deliver(Segment([], 0, since, since))
+        deliver(Segment([], 0, since, since))
         messages: list[bytes] = []
         size_bytes = 0
         try:
             while True:
                 reply = await connection.read_response(timeout=math.inf)
-                if len(reply) == 4:
-                    messages.append(reply[3])
-                    size_bytes += len(reply[3])
+                if len(reply) == _MESSAGE + 1:
+                    messages.append(message := reply[_MESSAGE])
+                    size_bytes += len(message)
                     if size_bytes < BATCH_BYTES:
                         continue
                     # Not yet proven complete. Its sliver of time shows as a gap if the segment is lost.
                     until = since + 1e-4
                 else:
-                    until = max(float(reply[1]), since)
+                    until = max(float(reply[_PINGED_AT]), since)
                 self._unanswered_pings = 0
-                self._deliver(Segment(messages, size_bytes, since, until))
+                deliver(Segment(messages, size_bytes, since, until))
                 messages, size_bytes, since = [], 0, until
         finally:
-            self._deliver(Segment(messages, size_bytes, since, since))
+            deliver(Segment(messages, size_bytes, since, since))

@@ -1,0 +1,155 @@
+"""Folds events into a batch whose text is masked, cut and storable."""
+
+import re
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from math import isfinite
+from typing import Any
+
+import zstandard
+
+from queuescope.ingest.batch import AT, CALL, ERROR, RESULT, ROUTE, STEPS, Batch, WorkerSigns
+from queuescope.shared.base.masking import ARGUMENT_LIMIT, displayable
+from queuescope.shared.protocol.events import (
+    EVENT_NAMES,
+    FAILED,
+    RECEIVED,
+    REJECTED,
+    REQUEUED,
+    RETRIED,
+    SENT,
+    STARTED,
+    SUCCEEDED,
+)
+from queuescope.shared.protocol.messages import LATEST_EPOCH_SECONDS, UNREADABLE, epoch_seconds, label
+from queuescope.shared.protocol.routing import Routes
+
+TRACEBACK_LIMIT = 20_000
+_MOST_RETRIES = 2**30
+_TIME_AND_NAME = slice(2)
+
+_KINDS = {f"task-{name}": kind for kind, name in enumerate(EVENT_NAMES)}
+# A worker that cancels a task on losing its connection leaves the message to be delivered again.
+_KINDS["task-cancelled"] = _KINDS.pop("task-requeued")
+_WORKER_EVENTS = {"worker-online", "worker-heartbeat", "worker-offline"}
+
+_common_label: Callable[[object], str] = lru_cache(maxsize=8192)(label)
+_is_plain_id = re.compile(r"[ -~]{1,255}").fullmatch
+
+
+class BatchBuilder:
+    def __init__(self, *, store_args: bool) -> None:
+        self.routes = Routes()
+        self._store_args = store_args
+        self._batch = Batch()
+
+    def add(self, message: Any) -> None:
+        batch = self._batch
+        for event in message if type(message) is list else (message,):
+            try:
+                self._add_event(event)
+                batch.events += 1
+            except UNREADABLE:
+                batch.malformed += 1
+
+    def count_malformed(self) -> None:
+        self._batch.malformed += 1
+
+    def take(self) -> Batch:
+        """Text is cleaned only here, once for the event that won."""
+        batch, self._batch = self._batch, Batch()
+        for news in batch.runs.values():
+            if news[CALL]:
+                at, name, event = news[CALL]
+                news[CALL] = (
+                    at,
+                    name,
+                    self._argument(event.get("args")),
+                    self._argument(event.get("kwargs")),
+                    _id(event.get("root_id")),
+                    _id(event.get("parent_id")),
+                )
+            if news[RESULT]:
+                at, result = news[RESULT]
+                news[RESULT] = (at, self._argument(result))
+            if news[ERROR]:
+                at, exception, traceback = news[ERROR]
+                news[ERROR] = (at, _text(exception, ARGUMENT_LIMIT), _text(traceback, TRACEBACK_LIMIT))
+        return batch
+
+    def empty(self) -> Batch:
+        return Batch()
+
+    def unpack(self, packed: bytes, events: int) -> Batch:
+        try:
+            return Batch.unpack(packed)
+        except (*UNREADABLE, zstandard.ZstdError):
+            return Batch(malformed=events)
+
+    def _argument(self, value: object) -> str:
+        return displayable(str(value)) if self._store_args and value is not None else ""
+
+    def _add_event(self, event: dict[str, Any]) -> None:
+        kind = _KINDS.get(event["type"])
+        if kind is None and event["type"] not in _WORKER_EVENTS:
+            return  # an application's own event
+        at = event["timestamp"] + 0.0
+        if not 0 < at < LATEST_EPOCH_SECONDS:
+            raise ValueError
+        if kind is None:
+            self._add_worker_event(event, at)
+            return
+        task_id = event["uuid"]
+        runs = self._batch.runs
+        if (news := runs.get(task_id)) is None:
+            if not (task_id := _id(task_id)):
+                raise ValueError
+            news = runs.get(task_id) or [[], (), (), (), ()]
+        worker = "" if kind == SENT else _common_label(event.get("hostname") or "")
+        retries, number = 0, 0.0
+        if kind <= RECEIVED:
+            if event.get("retries"):
+                retries = min(max(int(event["retries"]), 0), _MOST_RETRIES)
+            if event.get("eta"):
+                number = epoch_seconds(event["eta"]) or 0.0
+            name = _common_label(event.get("name") or "")
+            if kind == SENT:
+                route = (at, self._queue_of(event))
+                news[ROUTE] = max(route, news[ROUTE])
+            if not news[CALL] or (at, name) > news[CALL][_TIME_AND_NAME]:
+                news[CALL] = (at, name, event)
+        elif kind == STARTED:
+            pass
+        elif kind == SUCCEEDED:
+            runtime = event.get("runtime")
+            number = max(runtime + 0.0, 1e-9) if runtime is not None and isfinite(runtime) else 0.0
+            if not news[RESULT] or at > news[RESULT][AT]:
+                news[RESULT] = (at, event.get("result"))
+        elif kind in (FAILED, RETRIED):
+            if not news[ERROR] or at > news[ERROR][AT]:
+                news[ERROR] = (at, event.get("exception"), event.get("traceback"))
+        elif kind == REJECTED and event.get("requeue"):
+            kind = REQUEUED
+        news[STEPS].append((at, kind, retries, worker, number))
+        runs[task_id] = news
+
+    def _queue_of(self, event: dict[str, Any]) -> str:
+        exchange, routing_key = event.get("exchange") or "", event.get("routing_key") or ""
+        return self.routes.queue_for(exchange, routing_key, event.get("queue")) or ""
+
+    def _add_worker_event(self, event: dict[str, Any], at: float) -> None:
+        kind = event["type"]
+        online, offline = at * (kind == "worker-online"), at * (kind == "worker-offline")
+        signs = WorkerSigns(time.time(), online, at - offline, offline, label(event.get("sw_ver") or ""))
+        self._batch.note_worker(label(event["hostname"]), signs)
+
+
+def _id(value: Any) -> str:
+    if type(value) is str and _is_plain_id(value):
+        return value
+    return "" if value is None else label(value)
+
+
+def _text(value: object, limit: int) -> str:
+    return "" if value is None else displayable(str(value), limit)

@@ -1,0 +1,98 @@
+"""The events capability. An adapter hears events and buffers them; ingest lends it folding and storing."""
+
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+from queuescope.shared.base.service import Trouble
+
+BATCH_SECONDS = 0.25
+BATCH_BYTES = 4 * 1024 * 1024
+RECONNECT_SECONDS = 0.5
+# A connection that delivers nothing for this long, not even the answer to a probe, is given up.
+SILENCE_SECONDS = 5
+
+
+class EventBatch(Protocol):
+    events: int
+    malformed: int
+    # Spans of time all of whose events are in this batch or in an earlier one.
+    covers: list[tuple[float, float]]
+
+    def merge(self, other: Self) -> None: ...
+
+    def take_own_runs_from(self, later: Self) -> None: ...
+
+    def event_times(self) -> list[float]:
+        """The time of one event for each run and each worker, by the senders' clocks."""
+
+    def pack(self) -> bytes: ...
+
+
+Batch = TypeVar("Batch", bound=EventBatch)
+Built = TypeVar("Built", bound=EventBatch, covariant=True)
+
+
+class Builder(Protocol[Built]):
+    def add(self, message: Any) -> None:
+        """Folds a decoded message, which holds one event or a list of them, into the next batch."""
+
+    def count_malformed(self) -> None: ...
+
+    def take(self) -> Built: ...
+
+    def empty(self) -> Built: ...
+
+    def unpack(self, packed: bytes, events: int) -> Built:
+        """If the bytes cannot be read, the batch counts their `events` as malformed."""
+
+
+@dataclass(frozen=True)
+class Intake(Generic[Batch]):
+    """What one replica of ingest gives to its source."""
+
+    builder: Builder[Batch]
+    # Returns once the batch is stored, however long that takes.
+    write: Callable[[Batch], Awaitable[None]]
+    replica_id: str
+    # Of the buffer on the broker, which all replicas of an installation share.
+    buffer_name: str
+    # None leaves the size of that buffer to the adapter.
+    buffer_bytes: int | None
+    # The end of the time whose events are stored already.
+    stored_until: float | None
+
+
+class EventSource(ABC):
+    def __init__(self) -> None:
+        self.trouble = Trouble("listen")
+        self.role = "consumer"
+        self.subscribed = False
+        self.buffered_events: int | None = None
+        self.lag_seconds: float | None = None
+        # Kept until the database takes them.
+        self.gap_notes: deque[tuple[float, str]] = deque(maxlen=200)
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Stores events until cancelled, then drains."""
+
+    def is_ready(self) -> bool:
+        return self.subscribed
+
+    def note_gap(self, reason: str, at: float | None = None) -> None:
+        self.gap_notes.append((at or time.time(), reason))
+
+    def lost_connection(self, error: Exception) -> None:
+        if self.subscribed or not self.trouble.problem:
+            self.note_gap(f"Ingest was cut off from the broker. {error}")
+        self.subscribed = False
+        self.trouble.report(error)
+
+
+class Events(Protocol):
+    def open_source(self, intake: Intake[Batch]) -> AbstractAsyncContextManager[EventSource]: ...
