@@ -5,7 +5,8 @@ import html
 import re
 import time
 
-from queuescope.api.pages.site import routes
+from queuescope.api import pages as page_modules
+from queuescope.api.web.endpoints import find_endpoints
 from tests.support.access import PASSWORD, CookieClient, add_user, token_for
 from tests.support.backlog import Backlog, operate
 from tests.support.events import sent, store
@@ -17,7 +18,11 @@ _NEED_A_SUBJECT = ("/queue", "/task", "/operation", "/login")
 PAGES = [
     "/queue?name=celery",
     "/doctor/what-if?queue=celery",
-    *(each.path for each in routes.endpoints if each.method == "GET" and each.path not in _NEED_A_SUBJECT),
+    *(
+        each.path
+        for each in find_endpoints(page_modules)
+        if each.method == "GET" and each.path not in _NEED_A_SUBJECT
+    ),
 ]
 
 

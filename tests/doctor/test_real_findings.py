@@ -9,6 +9,7 @@ import sys
 from click.testing import CliRunner
 
 from queuescope.cli.main import cli
+from queuescope.shared.base.wording import duration
 from queuescope.shared.workers.prefetch import is_celery_5_6_or_later
 from tests.support.queues import wait_for_queue
 from tests.support.services import ADMIN_TOKEN
@@ -252,7 +253,9 @@ async def test_an_eta_beyond_the_timeout_is_flagged_before_its_duplicate(
     producer(redis_url).send_task("tasks.add", (1, 2), countdown=300)
     finding = await doctor.raised("eta_beyond_visibility_timeout", queue="celery")
     assert worker.log.count("] received") == 1
-    assert "up to 5 min, past the visibility timeout of 5 s" in finding["summary"]
+    delay_seconds = finding["evidence"]["longest_delay_seconds"]
+    assert 270 < delay_seconds <= 300
+    assert f"up to {duration(delay_seconds)}, past the visibility timeout of 5.0 s" in finding["summary"]
     await asyncio.to_thread(worker.stop)
     fixed = await start_worker(redis_url, config=config_from(finding["fixes"][0]["setting"]))
     await doctor.holds(fixed, delayed=1)
