@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench.measuring import peak_megabytes
-from queuescope.api.features.browsing.redis_lists import ListCursor
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
+from queuescope.shared.brokers.redis.lists import ListCursor
 from queuescope.shared.protocol.entries import Selector, identify, load_envelope, shown_arguments
 from queuescope.shared.protocol.messages import parse_task_header
 from queuescope.shared.protocol.rewriting import expired, past_expiry, rerouted
@@ -73,7 +73,7 @@ async def test_a_scan_keeps_its_place_while_workers_pop(redis_url, client, backl
     task_ids = backlog.fill([GOOD] * 24_000)
     seen = []
     async with open_broker(Settings(broker_url=redis_url)) as broker:
-        cursor = ListCursor(broker, "celery")
+        cursor = ListCursor(broker.link, "celery")
         while entries := await cursor.peek():
             cursor.advance(entries)
             seen += (identify(raw)[0] for raw in entries)

@@ -197,6 +197,10 @@ async def test_bad_requests_and_low_roles_change_nothing(api, client, backlog):
 
     operator, viewer = await token_for(api, "operator"), await token_for(api, "viewer")
     assert (await api.request("POST", PURGE, operator)).status == 403
+    for action, form in (("delete", {}), ("move", {"target": "other"})):
+        page = f"/queue/messages?name=celery&action={action}&task_name={RUNAWAY}"
+        refusal = await api.request("POST", page, operator, data=form | {"confirmed": "true"})
+        assert refusal.status == 403 and "needs the admin role" in str(refusal.body)
     assert (await api.request("POST", BULK, operator, json={"action": "delete", **named})).status == 403
     assert (await api.request("POST", BULK, viewer, json={"action": "cancel", **named})).status == 403
     assert waiting_ids(client) == [task_id] and await audited(api) == []

@@ -9,7 +9,9 @@ from contextlib import asynccontextmanager, suppress
 from itertools import count
 
 import aiohttp
+import msgpack
 import pytest
+import zstandard
 
 from queuescope.api.features.operations import journal, runner
 from queuescope.shared.base.errors import BrokerUnavailable
@@ -29,7 +31,8 @@ CANCEL = DELETE | {"action": "cancel"}
 
 async def trashed_ids(database):
     chunks = await database.fetch("SELECT messages FROM operation_chunks WHERE messages IS NOT NULL")
-    return [json.loads(raw)["headers"]["id"] for chunk in chunks for raw in journal.unpack_messages(chunk)]
+    trash = (msgpack.unpackb(zstandard.decompress(chunk["messages"])) for chunk in chunks)
+    return [json.loads(raw)["headers"]["id"] for messages in trash for raw in messages]
 
 
 class Traffic:

@@ -11,8 +11,9 @@ import aiohttp
 import pytest
 from kombu import Queue
 
-from queuescope.api.features.operations import journal, on_rabbitmq, runner
+from queuescope.api.features.operations import journal, runner
 from queuescope.shared.base.errors import DatabaseUnavailable
+from queuescope.shared.brokers.rabbitmq import purge as rabbitmq_purge
 from tests.support.backlog import finished, operate, undo
 from tests.support.queues import wait_for_queue
 from tests.support.sqs import Moto
@@ -213,7 +214,7 @@ async def test_a_failing_trash_cannot_use_up_a_delivery_limit(stack, amqp_url, p
         await store(job, *arguments)
 
     monkeypatch.setattr(journal.Job, "store", store_only_once)
-    monkeypatch.setattr(on_rabbitmq, "_BATCH_MESSAGES", 2)
+    monkeypatch.setattr(rabbitmq_purge, "_BATCH_MESSAGES", 2)
     monkeypatch.setattr(runner, "_RETRY_SECONDS", 0)
     monkeypatch.setattr(runner, "_TAKE_OVER_SECONDS", 0.02)
     api, app = await stack(amqp_url, services=["api"]), producer(amqp_url, **QUORUM, **CONFIRMED)

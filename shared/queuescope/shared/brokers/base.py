@@ -12,10 +12,13 @@ from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.health import BrokerHealth
+from queuescope.shared.brokers.ports.browse import Browse
 from queuescope.shared.brokers.ports.capability import Unsupported
 from queuescope.shared.brokers.ports.control import Control
+from queuescope.shared.brokers.ports.edit import Edit
 from queuescope.shared.brokers.ports.events import Events
 from queuescope.shared.brokers.ports.peek import Peek
+from queuescope.shared.brokers.ports.purge import Purge
 from queuescope.shared.brokers.ports.unacked import UnackedMessages
 from queuescope.shared.protocol.routing import Binding
 from queuescope.shared.protocol.traits import Traits
@@ -45,12 +48,21 @@ class Broker(ABC):
         "Only Redis shows unacknowledged messages. RabbitMQ requeues them itself when a worker disconnects."
     )
     peek: Peek | Unsupported = Unsupported("This broker cannot show a message without delivering it.")
+    browse: Browse | Unsupported
+    edit: Edit | Unsupported
+    # Every transport can purge. Not every one has `purge.trash`.
+    purge: Purge
 
     def __init__(self, address: BrokerAddress, settings: Settings) -> None:
         self.address = address
         self.settings = settings
         self.transport = address.transport
         self.bindings: Collection[Binding] = ()
+        self.browse = Unsupported(f"The {self.transport} transport cannot show messages without taking them.")
+        self.edit = Unsupported(
+            f"Only Redis can change chosen messages in a queue, and this broker is {self.transport}. "
+            "Cancel the tasks, or purge the queue."
+        )
 
     async def __aenter__(self) -> Self:
         return self

@@ -107,7 +107,8 @@ class Selector:
         self._text = q.lower() if q else None
         self._literal = self._text.encode() if self._text and _LITERAL.fullmatch(self._text) else None
         self._task_ids = None if task_ids is None else {s for each in task_ids for s in spellings(each)}
-        self._show_args = show_args
+        self.show_args = show_args
+        self.id_count = len(task_ids or ())
 
     @property
     def selects_all(self) -> bool:
@@ -137,7 +138,7 @@ class Selector:
         text, (task_id, task_name) = self._text or "", identity
         if text in task_id.lower() or text in (task_name or "").lower():
             return True
-        if not (self._show_args and task_name):
+        if not (self.show_args and task_name):
             return False
         if self._literal and (usual := _USUAL_ARGUMENTS.match(raw, raw.find(_ARGUMENTS))):
             for part in usual.groups():

@@ -3,16 +3,15 @@
 from aiohttp import web
 
 from queuescope.api.features.browsing.models import MessageFilter
+from queuescope.api.features.held import pauses
+from queuescope.api.features.operations import reports, requests
 from queuescope.api.features.operations.models import Action, BulkAction, OperationQuery, Preview, Removal
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.pages.queues import find_queue
-from queuescope.api.routes import messages, operations, pauses
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input, PageQuery
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.errors import InvalidInput
-from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
-from queuescope.shared.brokers.redis.broker import RedisBroker
 
 routes = Pages()
 
@@ -55,7 +54,7 @@ async def act_on_messages(call: Call, query: MessageChoice, form: MessageForm) -
         form.model_dump(exclude={"confirmed"})
         | {"action": query.action, "filter": wanted or None, "dry_run": not form.confirmed}
     )
-    operation = await messages.act_on_messages(call, query.name, action)
+    operation = await requests.act_on_matching(call, query.name, action)
     if form.confirmed:
         return report(call, "sheets/operation", operation=operation)
     return render(call, "sheets/act_on_messages", operation=operation, query=query, form=form)
@@ -64,15 +63,13 @@ async def act_on_messages(call: Call, query: MessageChoice, form: MessageForm) -
 @routes.post("/queue/purge", role=Role.ADMIN)
 async def purge(call: Call, query: OneQueue, form: PurgeForm) -> web.Response:
     if not form.confirmed:
-        has_trash = isinstance(call.context.broker, RedisBroker | RabbitBroker)
-        operation = await messages.purge_queue(
-            call, query.name, Removal(dry_run=True, permanent=not has_trash)
-        )
+        has_trash = bool(call.context.broker.purge.trash)
+        operation = await requests.purge(call, query.name, Removal(dry_run=True, permanent=not has_trash))
         return render(call, "sheets/purge", operation=operation, has_trash=has_trash)
     # A name can hold line breaks and runs of spaces, which a page does not show.
     if form.typed_name.split() != query.name.split():
         raise InvalidInput(f"That is not the queue's name, so nothing was purged. Type {query.name}.")
-    operation = await messages.purge_queue(call, query.name, Removal(permanent=form.permanent))
+    operation = await requests.purge(call, query.name, Removal(permanent=form.permanent))
     return report(call, "sheets/operation", operation=operation)
 
 
@@ -94,19 +91,19 @@ async def resume(call: Call, query: OneQueue) -> web.Response:
 
 @routes.page("/operations")
 async def operations_page(call: Call, query: OperationQuery) -> web.Response:
-    return render(call, "operations", listing=await operations.list_operations(call, query), query=query)
+    return render(call, "operations", listing=await reports.list_operations(call.context, query), query=query)
 
 
 @routes.page("/operation")
 async def operation_page(call: Call, query: OneOperation) -> web.Response:
-    operation = await operations.read_operation(call, query.id)
-    task_ids = await operations.list_task_ids(call, query.id, query)
+    operation = await reports.read_operation(call.context, query.id)
+    task_ids = await reports.list_task_ids(call.context, query.id, query)
     return render(call, "operation", operation=operation, task_ids=task_ids, query=query)
 
 
 @routes.post("/operation/undo", role=Role.ADMIN)
 async def undo(call: Call, query: OneOperation, form: Confirmable) -> web.Response:
-    operation = await operations.undo_operation(call, query.id, Preview(dry_run=not form.confirmed))
+    operation = await requests.undo(call, query.id, Preview(dry_run=not form.confirmed))
     if form.confirmed:
         return report(call, "sheets/operation", operation=operation)
     return render(call, "sheets/undo", operation=operation, operation_id=query.id)

@@ -8,24 +8,22 @@ from typing import Annotated, Literal
 from aiohttp import web
 from pydantic import Field
 
+from queuescope.api.features.browsing.looking import list_messages, take_census
 from queuescope.api.features.browsing.models import MessagePage, MessageQuery
 from queuescope.api.features.doctor.diagnosis import read_diagnosis
 from queuescope.api.features.health.broker import broker_health
 from queuescope.api.features.operations.models import Operation, OperationQuery
+from queuescope.api.features.operations.reports import list_operations
 from queuescope.api.features.queues.history import read_depth_history
 from queuescope.api.pages.charts import Chart, depth_chart
 from queuescope.api.pages.frame import Pages, render
 from queuescope.api.pages.sparklines import read_sparklines
-from queuescope.api.routes.messages import list_messages, read_census
-from queuescope.api.routes.operations import list_operations
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.readings import Reading, Value, page_reading
 from queuescope.api.web.windows import Hours, Window
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import NotFound
-from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
-from queuescope.shared.brokers.redis.broker import RedisBroker
 from queuescope.shared.queues.listing import QueueState
 from queuescope.shared.runs.ingest_status import read_ingest_status
 
@@ -50,7 +48,7 @@ class QueueView(MessageQuery, Window):
     name: str
     hours: Hours = 1
     limit: Annotated[int, Field(ge=1, le=1000)] = 25
-    # Looking inside a RabbitMQ queue disturbs it, so that happens only when asked for.
+    # A look that disturbs the queue happens only when asked for.
     look: bool = False
 
 
@@ -85,9 +83,11 @@ async def queue_page(call: Call, query: QueueView) -> web.Response:
     name, broker = query.name, call.context.broker
     listing = await call.context.queues.read(call.max_age_seconds)
     queue = find_queue(listing.queues, name)
-    latest = next(iter((await list_operations(call, OperationQuery(queue=name, limit=1))).items), None)
+    latest = next(
+        iter((await list_operations(call.context, OperationQuery(queue=name, limit=1))).items), None
+    )
     census, messages, chart, diagnosis = await asyncio.gather(
-        _scan(call, latest, ("census", name), lambda: read_census(call, name)),
+        _scan(call, latest, ("census", name), lambda: take_census(call.context, name)),
         _messages(call, latest, query),
         _chart(call, name, query),
         read_diagnosis(call.context),
@@ -104,7 +104,10 @@ async def queue_page(call: Call, query: QueueView) -> web.Response:
         is_search=bool(query.task_name or query.q),
         chart=chart,
         findings=[finding for finding in diagnosis.findings if finding.queue == name],
-        on_redis=isinstance(broker, RedisBroker),
+        can_scan=bool(broker.browse and broker.browse.scanner),
+        can_edit=bool(broker.edit),
+        disturbance=broker.browse and broker.browse.disturbance,
+        keeps_empty_queues=broker.traits.keeps_empty_queues,
         reaches_workers=bool(broker.control),
         query=query,
     )
@@ -127,10 +130,10 @@ async def _scan(
 
 async def _messages(call: Call, latest: Operation | None, view: QueueView) -> Reading[MessagePage] | None:
     context = call.context
-    if isinstance(context.broker, RabbitBroker) and context.settings.queue_browser_amqp and not view.look:
+    if context.broker.browse and context.broker.browse.disturbance and not view.look:
         return None
     wanted = MessageQuery(task_name=view.task_name, q=view.q, limit=view.limit, offset=view.offset)
-    key, read = ("messages", view.name, *wanted), partial(list_messages, call, view.name, wanted)
+    key, read = ("messages", view.name, *wanted), partial(list_messages, context, view.name, wanted)
     if wanted.task_name or wanted.q:
         return await _scan(call, latest, key, read)
     return await page_reading(context, key, read, call.max_age_seconds)

@@ -6,7 +6,8 @@ from datetime import datetime
 
 from aiohttp import web
 
-from queuescope.api.features.cancelling.models import BulkCancel
+from queuescope.api.features.operations.cancel_models import BulkCancel
+from queuescope.api.features.operations.run_cancels import cancel_many
 from queuescope.api.features.runs.finding import (
     UNFINISHED,
     Run,
@@ -18,7 +19,6 @@ from queuescope.api.features.runs.finding import (
     read_run,
 )
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
-from queuescope.api.routes.cancels import cancel_tasks
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.readings import Reading, page_reading
@@ -91,7 +91,7 @@ async def task_page(call: Call, query: OneTask) -> web.Response:
 async def cancel(call: Call, query: RunFilter, form: CancelForm) -> web.Response:
     wanted = query.model_dump(exclude_none=True)
     body = form.model_dump(exclude={"confirmed"}) | {"filter": wanted or None, "dry_run": not form.confirmed}
-    result = await cancel_tasks(call, BulkCancel.parse(body))
+    result = await cancel_many(call, BulkCancel.parse(body))
     if form.confirmed:
         return report(call, "sheets/cancelled", result=result)
     selected = await find_runs_by_id(call.context, set(form.task_ids or ()))

@@ -1,7 +1,7 @@
 """Cancelling runs."""
 
-from queuescope.api.features.cancelling import runs
-from queuescope.api.features.cancelling.models import BulkCancel, Cancel, Cancelled
+from queuescope.api.features.operations import run_cancels
+from queuescope.api.features.operations.cancel_models import BulkCancel, Cancel, Cancelled
 from queuescope.api.web.context import Call
 from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.roles import Role
@@ -12,10 +12,10 @@ routes = Endpoints()
 @routes.post("/api/tasks/{task_id}/cancel", role=Role.OPERATOR)
 async def cancel_task(call: Call, task_id: str, body: Cancel) -> Cancelled:
     """Cancels one run. A finished one counts as `skipped_finished`."""
-    return await runs.cancel_one(call, task_id, body)
+    return await run_cancels.cancel_one(call, task_id, body)
 
 
 @routes.post("/api/tasks/cancel-bulk", role=Role.OPERATOR)
 async def cancel_tasks(call: Call, body: BulkCancel) -> Cancelled:
     """Cancels up to 1,000 runs. For more, cancel the matching messages of their queue."""
-    return await runs.cancel_many(call, body)
+    return await run_cancels.cancel_many(call, body)

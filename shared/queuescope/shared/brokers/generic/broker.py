@@ -14,6 +14,8 @@ from queuescope.shared.base.errors import BrokerUnavailable, NotFound
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.base import CALL_SECONDS, CONNECT_SECONDS, Broker, Depth, deadline
+from queuescope.shared.brokers.counted_purge import PURGE_SECONDS
+from queuescope.shared.brokers.generic.purge import GenericPurge
 from queuescope.shared.brokers.ports.capability import Unsupported
 
 Result = TypeVar("Result")
@@ -24,6 +26,7 @@ class GenericBroker(Broker):
     def __init__(self, address: BrokerAddress, settings: Settings) -> None:
         super().__init__(address, settings)
         self.control = Unsupported(f"Workers cannot be reached over the {self.transport} transport.")
+        self.purge = GenericPurge(self, self._remove_all)
         if self.transport in ("memory", "filesystem"):
             self.unsupported = f"The {self.transport} transport has no server that Queuescope could ask."
         self._connection: Any = None
@@ -37,7 +40,7 @@ class GenericBroker(Broker):
     async def depths(self, queues: Collection[str]) -> dict[str, Depth]:
         return await self._call(lambda channel: {queue: _depth(channel, queue) for queue in queues})
 
-    async def purge(self, queue: str, seconds: float) -> int:
+    async def _remove_all(self, queue: str) -> int:
         """Returns the broker's own count of what it removed."""
 
         def remove(channel: Any) -> int | None:
@@ -48,7 +51,7 @@ class GenericBroker(Broker):
             # SQS gives no count, and kombu's is the sum of ten readings of the depth.
             return depth.ready if self.transport == "sqs" else removed
 
-        removed = await self._call(remove, seconds)
+        removed = await self._call(remove, PURGE_SECONDS)
         if removed is None:
             raise NotFound(f"The queue {queue!r} does not exist on the broker.")
         return int(removed)

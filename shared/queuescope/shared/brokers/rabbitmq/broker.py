@@ -11,11 +11,13 @@ from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.base import Broker, Depth
+from queuescope.shared.brokers.rabbitmq.browse import RabbitBrowse
 from queuescope.shared.brokers.rabbitmq.control import RabbitControl
 from queuescope.shared.brokers.rabbitmq.events import RabbitEvents
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.management import Management
 from queuescope.shared.brokers.rabbitmq.names import wire_name
+from queuescope.shared.brokers.rabbitmq.purge import RabbitPurge
 from queuescope.shared.protocol.routing import is_task_queue
 from queuescope.shared.protocol.traits import Traits
 
@@ -36,6 +38,8 @@ class RabbitBroker(Broker):
         self.events = RabbitEvents(address, settings.event_exchange)
         url = settings.rabbitmq_management_url
         self.management = Management(url, address.endpoints[0]) if url else None
+        self.browse = RabbitBrowse(self, self.link, self.management)
+        self.purge = RabbitPurge(self, self.link)
 
     async def close(self) -> None:
         await asyncio.gather(self.link.close(), self.publishing_link.close())

@@ -7,13 +7,16 @@ from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.base import Broker, Depth
 from queuescope.shared.brokers.health import eviction_warnings
+from queuescope.shared.brokers.redis.browse import RedisBrowse
 from queuescope.shared.brokers.redis.control import RedisControl
+from queuescope.shared.brokers.redis.edit import RedisEdit
 from queuescope.shared.brokers.redis.events import RedisEvents
 from queuescope.shared.brokers.redis.health import redis_details
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.layout import RedisLayout
 from queuescope.shared.brokers.redis.link import RedisLink
 from queuescope.shared.brokers.redis.peek import RedisPeek
+from queuescope.shared.brokers.redis.purge import RedisPurge
 from queuescope.shared.brokers.redis.unacked import RedisUnacked
 from queuescope.shared.protocol.traits import Traits
 
@@ -37,6 +40,9 @@ class RedisBroker(Broker):
         self.keys = RedisKeys(self.link, layout, settings.event_exchange)
         self.control = RedisControl(self.keys, settings.control_exchange)
         self.events = RedisEvents(self.keys, settings)
+        self.browse = RedisBrowse(self.keys)
+        self.edit = RedisEdit(self.keys)
+        self.purge = RedisPurge(self.keys)
         self.unacked = RedisUnacked(self.keys)
         self.peek = RedisPeek(self.keys, settings.control_exchange)
 

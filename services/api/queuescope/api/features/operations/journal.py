@@ -8,10 +8,11 @@ import msgpack
 import zstandard
 from asyncpg import Record
 
-from queuescope.api.features.operations.models import Kind
+from queuescope.api.features.operations.models import KindName
 from queuescope.api.web.context import Context
 from queuescope.shared.base.database import Connection
 from queuescope.shared.base.resources import load_queries
+from queuescope.shared.brokers.ports.journal import Chunk, TakenOver
 from queuescope.shared.protocol.entries import Identity, Selector
 
 LEASE_SECONDS = 5
@@ -21,15 +22,11 @@ Scope = Literal["message", "matching", "queue", "runs"]
 QUERIES = load_queries(__file__, "journal")
 
 
-class TakenOver(Exception):
-    """A later attempt carries on, and this one must stop."""
-
-
 @dataclass(kw_only=True)
-class Plan:
-    """In the order of the `begin` query."""
+class Intent:
+    """What was asked for, once it is checked. In the order of the `begin` query."""
 
-    kind: Kind
+    kind: KindName
     scope: Scope
     queue: str
     target: str | None = None
@@ -48,7 +45,9 @@ class Plan:
 
 
 @dataclass(kw_only=True)
-class Job(Plan):
+class Job(Intent):
+    """One attempt at an operation, and the `Journal` that the broker's ports are given."""
+
     context: Context
     id: str
     attempt: int
@@ -66,6 +65,10 @@ class Job(Plan):
             context=context, **{each.name: row[each.name] for each in fields(cls) if each.name != "context"}
         )
 
+    @property
+    def did_nothing(self) -> bool:
+        return bool(self.error) and not self.affected
+
     async def write(self, query: str, *arguments: Any) -> None:
         if not await self.context.database.execute(QUERIES[query], self.id, self.attempt, *arguments):
             raise TakenOver
@@ -73,37 +76,45 @@ class Job(Plan):
     async def renew(self) -> None:
         await self.write("renew", LEASE_SECONDS, self.scanned, self.missed, self.total)
 
+    async def has_left_broker(self) -> bool:
+        return bool(await self.context.database.fetchval(QUERIES["has_left_broker"], self.id))
+
+    def note_queue_changed(self) -> None:
+        self.context.forget_readings()
+
     async def give_up(self, reason: str) -> None:
-        """What is already off the queue still goes to the trash, and then the operation ends as failed."""
         await self.write("give_up", reason)
         self.error = reason
 
     async def store(self, list_index: int, identities: list[Identity], messages: list[bytes] | None) -> None:
-        """Once this returns, the broker may forget the messages."""
         packed = zstandard.compress(msgpack.packb(messages), 1) if messages and not self.permanent else None
         task_ids, task_names = zip(*identities, strict=True)
         async with self.context.database.connection() as connection:
             await self._add_chunk(connection, list_index, task_ids, task_names, packed)
 
-    async def last_chunk(self) -> Record | None:
-        return await self.context.database.fetchrow(QUERIES["last_chunk"], self.id) if self.chunks else None
+    async def store_count(self, removed: int, began_at: datetime) -> None:
+        self.affected = self.scanned = self.total = removed
+        self.chunks = await self.context.database.execute(
+            QUERIES["add_guessed_chunks"], self.id, self.attempt, removed, self.queue, began_at
+        )
+
+    async def last_chunk(self) -> Chunk | None:
+        row = await self.context.database.fetchrow(QUERIES["last_chunk"], self.id) if self.chunks else None
+        return _read_chunk(row) if row else None
 
     async def trash_numbers(self) -> list[int]:
-        """For an undo, the chunks that are still to put back."""
         return list(await self.context.database.fetchval(QUERIES["trash_numbers"], self.undo_of))
 
-    async def trash_chunk(self, number: int) -> Record:
-        if chunk := await self.context.database.fetchrow(QUERIES["trash_chunk"], self.undo_of, number):
-            return chunk
+    async def trash_chunk(self, number: int) -> Chunk:
+        if row := await self.context.database.fetchrow(QUERIES["trash_chunk"], self.undo_of, number):
+            return _read_chunk(row)
         raise TakenOver
 
-    async def note_restored(self, number: int, chunk: Record) -> None:
-        self.scanned = self.affected + len(chunk["task_ids"])
+    async def note_restored(self, chunk: Chunk) -> None:
+        self.scanned = self.affected + len(chunk.task_ids)
         async with self.context.database.transaction() as connection:
-            await self._add_chunk(
-                connection, chunk["list_index"], chunk["task_ids"], chunk["task_names"], None
-            )
-            await connection.execute(QUERIES["empty_trash_chunk"], self.undo_of, number)
+            await self._add_chunk(connection, chunk.list_index, chunk.task_ids, chunk.task_names, None)
+            await connection.execute(QUERIES["empty_trash_chunk"], self.undo_of, chunk.number)
 
     async def _add_chunk(
         self, connection: Connection, list_index: int, task_ids: Any, task_names: Any, packed: bytes | None
@@ -115,5 +126,6 @@ class Job(Plan):
         self.affected += len(task_ids)
 
 
-def unpack_messages(chunk: Record) -> list[bytes]:
-    return list(msgpack.unpackb(zstandard.decompress(chunk["messages"])))
+def _read_chunk(row: Record) -> Chunk:
+    messages = msgpack.unpackb(zstandard.decompress(row["messages"])) if row["messages"] else []
+    return Chunk(row["number"], row["list_index"], row["task_ids"], row["task_names"], messages)

@@ -5,8 +5,9 @@ import asyncio
 import asyncpg
 
 from queuescope.api.features.operations.journal import Job
+from queuescope.api.features.operations.kinds import KINDS
 from queuescope.shared.base.resources import load_queries
-from queuescope.shared.runs.writes import Change, mark_chunk
+from queuescope.shared.runs.writes import mark_chunk
 
 _PARALLEL_CHUNKS = 2
 _queries = load_queries(__file__, "marking")
@@ -31,7 +32,7 @@ async def mark_runs_meanwhile(job: Job) -> None:
 
 
 async def _mark_chunks(job: Job) -> None:
-    change: Change = "remove" if job.kind in ("delete", "purge") else job.kind
+    change = KINDS[job.kind].run_change
     while True:
         try:
             async with job.context.database.transaction() as connection:

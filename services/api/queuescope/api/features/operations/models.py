@@ -9,7 +9,7 @@ from queuescope.api.features.browsing.models import MessageFilter
 from queuescope.api.web.inputs import Choice, Input, PageQuery
 from queuescope.api.web.outputs import Output
 
-Kind = Literal["delete", "move", "cancel", "purge", "undo"]
+KindName = Literal["delete", "move", "cancel", "purge", "undo"]
 
 
 def _distinct_ids(task_ids: list[str]) -> list[str]:
@@ -67,7 +67,7 @@ class Operation(Output):
     statuses = (200, 202)
 
     operation_id: str | None = Field(None, description="Null for a dry run.")
-    kind: Kind
+    kind: KindName
     state: Literal["running", "done", "failed"]
     phase: Literal["broker", "runs"] | None = Field(
         None, description="While running: changing the queue and the trash, or then updating the runs."

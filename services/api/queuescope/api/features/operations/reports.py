@@ -5,6 +5,7 @@ from datetime import timedelta
 from asyncpg import Record
 
 from queuescope.api.features.browsing.models import MessageFilter
+from queuescope.api.features.operations.kinds import KINDS
 from queuescope.api.features.operations.models import Operation, OperationPage, OperationQuery, TaskIdPage
 from queuescope.api.web.context import Context
 from queuescope.api.web.inputs import PageQuery
@@ -13,7 +14,6 @@ from queuescope.shared.base.errors import NotFound
 from queuescope.shared.base.masking import displayable
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.protocol.messages import label
-from queuescope.shared.workers.revokes import REMEMBERED_REVOKES
 
 _queries = load_queries(__file__, "reports")
 
@@ -42,14 +42,14 @@ async def list_operations(context: Context, query: OperationQuery) -> OperationP
 
 async def list_task_ids(context: Context, operation_id: str, query: PageQuery) -> TaskIdPage:
     row = await find_operation(context, operation_id)
-    items, total = (await context.database.fetch(_queries["task_ids"], row["id"], query.limit, query.offset))[
-        0
-    ]
+    [(items, total)] = await context.database.fetch(
+        _queries["task_ids"], row["id"], query.limit, query.offset
+    )
     return TaskIdPage(items=items, total=total)
 
 
 def describe(context: Context, row: Record) -> Operation:
-    kind, affected = row["kind"], row["affected"]
+    affected = row["affected"]
     operation = Operation(
         **{name: row[name] for name in _COPIED},
         operation_id=row["id"],
@@ -62,21 +62,7 @@ def describe(context: Context, row: Record) -> Operation:
     if row["task_name"] or row["q"]:
         q = displayable(row["q"], 500) if row["q"] and affected else None
         operation.filter = MessageFilter(task_name=row["task_name"], q=q)
-    if kind in ("delete", "purge"):
-        operation.messages_removed, operation.runs_marked_revoked = affected, row["runs_changed"]
-        if row["scope"] == "message":
-            operation.run_marked_revoked = row["runs_changed"] > 0
-    if kind == "purge":
-        operation.still_held = row["held"]
-    elif kind == "undo":
-        operation.messages_restored = affected
-    elif kind == "cancel":
-        operation.held_cancelled = row["held"]
-        if (row["held"] or 0) > REMEMBERED_REVOKES:
-            operation.warnings.append(
-                f"Workers held more of them than the {REMEMBERED_REVOKES:,} revokes that a worker remembers. "
-                "Restart the workers: the tasks then return to the queue as cancelled."
-            )
+    KINDS[row["kind"]].report(row, operation)
     if row["in_trash"] and row["finished_at"] and not row["undone_by"]:
         if hours := context.settings.trash_retention_hours:
             operation.undo_expires_at = row["finished_at"] + timedelta(hours=hours)

@@ -3,18 +3,20 @@
 import asyncio
 import time
 
+from queuescope.api.features.browsing.known_queues import known_queue
 from queuescope.api.features.browsing.models import MessageFilter
-from queuescope.api.features.browsing.redis_lists import read_lengths
 from queuescope.api.features.held.counting import unacked_from
 from queuescope.api.features.operations import runner
-from queuescope.api.features.operations.journal import QUERIES, Plan, Scope
+from queuescope.api.features.operations.journal import QUERIES, Intent, Scope
+from queuescope.api.features.operations.kinds import KINDS
+from queuescope.api.features.operations.kinds.editing import NOT_WAITING, TAKEN_FIRST
 from queuescope.api.features.operations.models import BulkAction, Operation, Preview, Removal
 from queuescope.api.features.operations.previews import preview
 from queuescope.api.features.operations.reports import describe, find_operation, read_operation
 from queuescope.api.web.context import Call, Context
 from queuescope.shared.base.errors import BrokerUnavailable, Conflict, InvalidInput, NotFound
-from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
-from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.brokers.ports.capability import Unsupported, require
+from queuescope.shared.brokers.ports.purge import FOREIGN_TRASH
 from queuescope.shared.protocol.messages import label
 
 WAIT_SECONDS = 10
@@ -22,60 +24,55 @@ WAIT_SECONDS = 10
 
 async def act_on_one(call: Call, queue: str, action: BulkAction) -> Operation:
     context = call.context
-    plan = await plan_action(call, queue, action, "message")
-    answer = await _answer(context, plan, action.dry_run)
+    intent = await check_action(call, queue, action, "message")
+    answer = await _answer(context, intent, action.dry_run)
     if answer.state == "running" or answer.affected or (action.dry_run and answer.matched):
         return answer
     await context.database.execute(QUERIES["forget"], answer.operation_id)
-    if answer.error and answer.error not in (runner.TAKEN_FIRST, runner.NOT_WAITING):
+    if answer.error and answer.error not in (TAKEN_FIRST, NOT_WAITING):
         raise Conflict(answer.error)
-    task_id, selector = label((action.task_ids or [""])[0]), plan.selector(context)
-    held = (await unacked_from(context, queue)).values()
+    task_id, selector = label((action.task_ids or [""])[0]), intent.selector(context)
+    held = (await unacked_from(context, queue)).values() if context.broker.unacked else ()
     if answer.matched or any(selector.admits(header.task_id, header.task_name) for header in held):
         raise Conflict(f"A worker has already taken the task {task_id!r}. Cancel it instead.")
     raise NotFound(f"No message of the task {task_id!r} waits in {queue!r}.")
 
 
 async def act_on_matching(call: Call, queue: str, action: BulkAction) -> Operation:
-    return await _answer(call.context, await plan_action(call, queue, action, "matching"), action.dry_run)
+    return await _answer(call.context, await check_action(call, queue, action, "matching"), action.dry_run)
 
 
 async def purge(call: Call, queue: str, removal: Removal) -> Operation:
-    context, broker = call.context, call.context.broker
-    lengths: dict[str, int] = {}
-    if isinstance(broker, RedisBroker):
-        lengths = await read_lengths(context, broker, queue)
-        total = sum(lengths.values())
-    else:
-        total = await _existing_depth(context, queue)
-        if not (isinstance(broker, RabbitBroker) or removal.permanent):
-            raise Conflict(
-                f"The {broker.transport} transport has no trash. Purge with permanent set; there is no undo."
-            )
-    plan = Plan(
+    call.require(KINDS["purge"].role)
+    context, port = call.context, call.context.broker.purge
+    extent = await port.measure(await known_queue(context, queue))
+    if isinstance(port.trash, Unsupported) and not removal.permanent:
+        raise Conflict(f"{port.trash.reason} Purge with permanent set; there is no undo.")
+    intent = Intent(
         kind="purge",
         scope="queue",
         queue=queue,
         permanent=removal.permanent,
-        list_keys=list(lengths),
+        list_keys=extent.list_keys,
         username=call.username,
-        total=total,
+        total=extent.total,
     )
-    answer = await _answer(context, plan, removal.dry_run)
+    answer = await _answer(context, intent, removal.dry_run)
     if answer.state == "failed" and not answer.affected:
         raise BrokerUnavailable(answer.error or "")
     return answer
 
 
 async def undo(call: Call, operation_id: str, options: Preview) -> Operation:
+    call.require(KINDS["undo"].role)
     context = call.context
     row = await find_operation(context, operation_id)
     if not (original := describe(context, row)).can_undo:
         raise Conflict(f"The operation {row['id']} cannot be undone: {_why_no_undo(original)}.")
-    if bool(row["list_keys"]) != isinstance(context.broker, RedisBroker):
-        raise Conflict("These messages came from another kind of broker than the one in use now.")
-    await (context.broker.ping() if row["list_keys"] else _existing_depth(context, row["queue"]))
-    plan = Plan(
+    if not (trash := context.broker.purge.trash):
+        raise Conflict(FOREIGN_TRASH)
+    await trash.check_restorable(row["queue"], row["list_keys"])
+    intent = Intent(
         kind="undo",
         scope="queue",
         queue=row["queue"],
@@ -84,19 +81,20 @@ async def undo(call: Call, operation_id: str, options: Preview) -> Operation:
         username=call.username,
         total=row["in_trash"],
     )
-    answer = await _answer(context, plan, options.dry_run)
+    answer = await _answer(context, intent, options.dry_run)
     if answer.state == "failed" and not answer.affected:
         raise Conflict(answer.error)
     return answer
 
 
-async def plan_action(call: Call, queue: str, action: BulkAction, scope: Scope) -> Plan:
-    context, broker = call.context, _redis(call.context)
-    lengths = await read_lengths(context, broker, queue)
+async def check_action(call: Call, queue: str, action: BulkAction, scope: Scope) -> Intent:
+    call.require(KINDS[action.action.value].role)
+    context = call.context
+    extent = await require(context.broker.edit).measure(await known_queue(context, queue))
     if action.target:
         await _check_target(context, queue, action.target)
     wanted = action.filter or MessageFilter()
-    return Plan(
+    return Intent(
         kind=action.action.value,
         scope=scope,
         queue=queue,
@@ -105,17 +103,17 @@ async def plan_action(call: Call, queue: str, action: BulkAction, scope: Scope) 
         q=wanted.q or None,
         task_ids=action.task_ids,
         permanent=action.permanent,
-        list_keys=list(lengths),
+        list_keys=extent.list_keys,
         username=call.username,
-        total=sum(lengths.values()),
+        total=extent.total,
     )
 
 
-async def _answer(context: Context, plan: Plan, dry_run: bool) -> Operation:
+async def _answer(context: Context, intent: Intent, dry_run: bool) -> Operation:
     if dry_run:
-        return await preview(context, plan)
+        return await preview(context, intent)
     ends = time.monotonic() + WAIT_SECONDS
-    operation_id, attempt = await runner.start(context, plan)
+    operation_id, attempt = await runner.start(context, intent)
     await asyncio.wait([attempt], timeout=ends - time.monotonic())
     # After an interruption another attempt goes on, here or on another replica.
     while (
@@ -123,24 +121,6 @@ async def _answer(context: Context, plan: Plan, dry_run: bool) -> Operation:
     ).state == "running" and time.monotonic() < ends:
         await asyncio.sleep(0.2)
     return answer
-
-
-def _redis(context: Context) -> RedisBroker:
-    if not isinstance(context.broker, RedisBroker):
-        raise Conflict(
-            f"Only Redis can change chosen messages in a queue, and this broker is {context.broker.transport}. "
-            "Cancel the tasks, or purge the queue."
-        )
-    return context.broker
-
-
-async def _existing_depth(context: Context, queue: str) -> int:
-    depth = (await context.broker.depths([queue]))[queue]
-    if depth.exists is False:
-        raise NotFound(f"The queue {queue!r} does not exist on the broker.")
-    if depth.ready is None:
-        raise Conflict(depth.reason)
-    return depth.ready
 
 
 async def _check_target(context: Context, queue: str, target: str) -> None:
@@ -157,7 +137,7 @@ async def _check_target(context: Context, queue: str, target: str) -> None:
 
 def _why_no_undo(operation: Operation) -> str:
     reasons = {
-        "only a delete or a purge can": operation.kind not in ("delete", "purge"),
+        "only a delete or a purge can": not KINDS[operation.kind].fills_trash,
         "it is still running": operation.state == "running",
         f"it was undone already, by {operation.undone_by}": operation.undone_by,
         "it was permanent": operation.permanent,

@@ -8,47 +8,37 @@ from dataclasses import asdict
 import structlog
 
 from queuescope.api.features.audit.log import record_audit
-from queuescope.api.features.held.counting import count_still_held
-from queuescope.api.features.operations.journal import LEASE_SECONDS, QUERIES, Job, Plan, TakenOver
+from queuescope.api.features.operations.journal import LEASE_SECONDS, QUERIES, Intent, Job
+from queuescope.api.features.operations.kinds import KINDS
 from queuescope.api.features.operations.marking import mark_runs, mark_runs_meanwhile
-from queuescope.api.features.operations.on_rabbitmq import RabbitWork
-from queuescope.api.features.operations.on_redis import RedisWork
 from queuescope.api.web.context import Context, Kept
-from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import (
     BrokerUnavailable,
     Conflict,
     DatabaseUnavailable,
-    NotFound,
     QueuescopeError,
 )
 from queuescope.shared.base.masking import displayable
 from queuescope.shared.base.service import in_background, repeat
-from queuescope.shared.brokers.generic.broker import GenericBroker
-from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
-from queuescope.shared.brokers.redis.broker import RedisBroker
-
-TAKEN_FIRST = "A worker took the message first."
-NOT_WAITING = "The message was not waiting in the queue."
+from queuescope.shared.brokers.ports.journal import TakenOver
 
 _TURN_SECONDS = 8
 _RETRY_SECONDS = 2
 _TAKE_OVER_SECONDS = 0.5
-_PURGE_SECONDS = 8
 
 _log = structlog.get_logger()
 _running: Kept[set[asyncio.Task[None]]] = Kept(lambda _: set())
 
 
-async def start(context: Context, plan: Plan) -> tuple[str, "asyncio.Task[None]"]:
+async def start(context: Context, intent: Intent) -> tuple[str, "asyncio.Task[None]"]:
     """Waits a while for the queue, but never lines up: a purge must not strike long after it was asked for."""
     database = context.database
     ends = asyncio.get_running_loop().time() + _TURN_SECONDS
-    while not (row := await database.fetchrow(QUERIES["begin"], *asdict(plan).values(), LEASE_SECONDS)):
+    while not (row := await database.fetchrow(QUERIES["begin"], *asdict(intent).values(), LEASE_SECONDS)):
         if asyncio.get_running_loop().time() > ends:
-            holder = await database.fetchval(QUERIES["holder"], plan.queue)
+            holder = await database.fetchval(QUERIES["holder"], intent.queue)
             raise Conflict(
-                f"The operation {holder} is still changing {plan.queue!r}. Try again when it is done."
+                f"The operation {holder} is still changing {intent.queue!r}. Try again when it is done."
             )
         await asyncio.sleep(0.05)
     return row["id"], _spawn(Job.of(context, row))
@@ -114,54 +104,18 @@ async def _keep_lease(job: Job) -> None:
 
 
 async def _carry_out(job: Job) -> None:
-    broker = job.context.broker
-    on_redis = RedisWork(job, broker) if isinstance(broker, RedisBroker) else None
+    kind = KINDS[job.kind]
     if job.phase == "broker":
-        if job.permanent and not on_redis:
-            await _purge_by_count(job)
-        else:
-            async with in_background(mark_runs_meanwhile(job)):
-                await (on_redis or RabbitWork(job)).run()
-        if job.scope == "message" and not (job.affected or job.error):
-            await job.give_up(TAKEN_FIRST if job.missed else NOT_WAITING)
-        if job.kind == "undo" and not (job.affected or job.error):
-            await job.give_up("Another undo had put the messages back already.")
+        async with in_background(mark_runs_meanwhile(job)):
+            await kind.carry_out(job)
         await job.write("leave_broker", job.scanned, job.missed, job.total)
         job.phase = "runs"
         job.context.forget_readings()
-    did_nothing = job.error and not job.affected
-    if on_redis:
-        with suppress(BrokerUnavailable) if did_nothing else nullcontext():
-            await on_redis.clean_up()
-    is_purged = job.kind == "purge" and not did_nothing
-    still_held = await count_still_held(job.context, job.queue) if is_purged else None
+    with suppress(BrokerUnavailable) if job.did_nothing else nullcontext():
+        await kind.clean_up(job)
+    still_held = await kind.count_left_with_workers(job)
     await mark_runs(job)
     await _finish(job, still_held)
-
-
-async def _purge_by_count(job: Job) -> None:
-    """The broker's own purge. It cannot be repeated, because it would take later messages too."""
-    broker, began_at = job.context.broker, now()
-    unsure = "It is unknown whether the broker removed the messages, so no run was marked."
-    if job.attempt > 1:
-        await job.give_up(f"The purge was interrupted. {unsure}")
-        return
-    try:
-        if isinstance(broker, RabbitBroker):
-            async with broker.link.channel(_PURGE_SECONDS) as channel:
-                removed = (
-                    await (await channel.get_underlay_channel()).queue_purge(job.queue)
-                ).message_count or 0
-        else:
-            assert isinstance(broker, GenericBroker)
-            removed = await broker.purge(job.queue, _PURGE_SECONDS)
-    except (BrokerUnavailable, NotFound) as error:
-        await job.give_up(f"{error} {unsure}")
-        return
-    job.affected = job.scanned = job.total = removed
-    job.chunks = await job.context.database.execute(
-        QUERIES["add_guessed_chunks"], job.id, job.attempt, removed, job.queue, began_at
-    )
 
 
 async def _finish(job: Job, still_held: int | None) -> None:

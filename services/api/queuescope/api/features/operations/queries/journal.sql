@@ -45,7 +45,7 @@ WHERE id = $1 AND attempt = $2;
 UPDATE operations SET
     state = CASE WHEN error IS NULL THEN 'done' ELSE 'failed' END, phase = NULL, finished_at = now(),
     trouble = NULL, task_ids = NULL, q = CASE WHEN affected > 0 THEN q END,
-    held = CASE WHEN kind = 'purge' THEN $3 ELSE held END
+    held = coalesce($3, held)
 WHERE id = $1 AND attempt = $2 AND state = 'running'
 RETURNING *;
 
@@ -82,14 +82,14 @@ SELECT id, position / 2000, min(position), count(*), 0, array_agg(task_id ORDER 
 FROM guessed, counted GROUP BY id, position / 2000;
 
 -- name: last_chunk
-SELECT number, size, list_index, task_ids[1] AS first_task_id, messages
+SELECT number, list_index, task_ids, task_names, messages
 FROM operation_chunks WHERE operation_id = $1 ORDER BY number DESC LIMIT 1;
 
 -- name: trash_numbers
 SELECT ARRAY(SELECT number FROM operation_chunks WHERE operation_id = $1 AND messages IS NOT NULL ORDER BY number);
 
 -- name: trash_chunk
-SELECT list_index, task_ids, task_names, messages FROM operation_chunks
+SELECT number, list_index, task_ids, task_names, messages FROM operation_chunks
 WHERE operation_id = $1 AND number = $2 AND messages IS NOT NULL;
 
 -- name: empty_trash_chunk

@@ -1,4 +1,4 @@
-"""Cancels runs: a revoke for the workers, and on Redis an expiry in the message, which no restart forgets."""
+"""Cancels runs: a revoke for the workers, and where messages can be edited an expiry, which no restart forgets."""
 
 import asyncio
 import uuid
@@ -7,22 +7,24 @@ from contextlib import suppress
 from asyncpg import Record
 
 from queuescope.api.features.audit.log import record_audit
-from queuescope.api.features.cancelling.held import QUERIES, expire_held
-from queuescope.api.features.cancelling.models import CANCEL_LIMIT, BulkCancel, Cancel, Cancelled
 from queuescope.api.features.operations import runner
+from queuescope.api.features.operations.cancel_models import CANCEL_LIMIT, BulkCancel, Cancel, Cancelled
+from queuescope.api.features.operations.held_cancels import expire_held
 from queuescope.api.features.operations.models import Action, BulkAction
 from queuescope.api.features.operations.reports import list_task_ids
-from queuescope.api.features.operations.requests import WAIT_SECONDS, plan_action
+from queuescope.api.features.operations.requests import WAIT_SECONDS, check_action
 from queuescope.api.features.runs.finding import UNFINISHED, RunFilter, filter_arguments, matching_query
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import PageQuery
 from queuescope.shared.base.errors import Conflict, InvalidInput, NotFound, QueuescopeError
-from queuescope.shared.brokers.redis.broker import RedisBroker
+from queuescope.shared.base.resources import load_queries
 from queuescope.shared.protocol.entries import Selector, spellings
 from queuescope.shared.protocol.messages import label
 from queuescope.shared.protocol.rewriting import past_expiry
 from queuescope.shared.runs.writes import request_cancels
 from queuescope.shared.workers.revokes import send_revokes
+
+_queries = load_queries(__file__, "run_cancels")
 
 
 async def cancel_one(call: Call, task_id: str, options: Cancel) -> Cancelled:
@@ -47,7 +49,7 @@ async def _find_by_ids(
 ) -> tuple[list[Record], Cancelled]:
     _refuse_over_limit(len(task_ids), options)
     spelt = [spellings(task_id) for task_id in task_ids]
-    rows = await context.database.fetch(QUERIES["by_id"], [each for forms in spelt for each in forms])
+    rows = await context.database.fetch(_queries["by_id"], [each for forms in spelt for each in forms])
     known = {row["task_id"] for row in rows}
     runs = [row for row in rows if row["status"] in UNFINISHED]
     return runs, _counts(len(runs), len(rows), sum(known.isdisjoint(forms) for forms in spelt), options)
@@ -57,11 +59,11 @@ async def _find_by_filter(
     context: Context, wanted: RunFilter, options: Cancel
 ) -> tuple[list[Record], Cancelled]:
     arguments = filter_arguments(context, wanted)
-    unfinished, found = (await context.database.fetch(matching_query(QUERIES["count"]), *arguments))[0]
+    unfinished, found = (await context.database.fetch(matching_query(_queries["count"]), *arguments))[0]
     _refuse_over_limit(unfinished, options)
     if options.dry_run:
         return [], _counts(unfinished, found, 0, options)
-    runs = await context.database.fetch(matching_query(QUERIES["unfinished"]), *arguments, CANCEL_LIMIT + 1)
+    runs = await context.database.fetch(matching_query(_queries["unfinished"]), *arguments, CANCEL_LIMIT + 1)
     _refuse_over_limit(len(runs), options)
     return runs, _counts(len(runs), len(runs) + found - unfinished, 0, options)
 
@@ -104,17 +106,22 @@ async def _cancel(
         # Even if the broadcast broke off, the stored cancels will reach the workers.
         await record_audit(context.database, call.username, action, target, details)
     protected: set[str] = set()
-    if isinstance(broker, RedisBroker):
+    if broker.edit:
         with suppress(QueuescopeError):  # the cancel stands, and the answer counts it as best effort
-            await _expire_messages(call, broker, runs, protected)
+            await _expire_messages(call, runs, protected)
     answer.revoked, answer.best_effort = len(runs), len(set(task_ids) - protected)
     return answer
 
 
-async def _expire_messages(call: Call, broker: RedisBroker, runs: list[Record], protected: set[str]) -> None:
+async def _expire_messages(call: Call, runs: list[Record], protected: set[str]) -> None:
     context = call.context
     selector, expiry = Selector(task_ids=[run["task_id"] for run in runs]), past_expiry(str(uuid.uuid4()))
-    protected |= await expire_held(context, selector, expiry, revoke=False)
+
+    async def expire_unacked() -> None:
+        if context.broker.unacked:
+            protected.update(await expire_held(context, selector, expiry, revoke=False))
+
+    await expire_unacked()
     waiting = [run for run in runs if run["status"] != "started" and run["task_id"] not in protected]
     if not waiting:
         return
@@ -125,9 +132,11 @@ async def _expire_messages(call: Call, broker: RedisBroker, runs: list[Record], 
     async def expire_in(queue: str) -> None:
         task_ids = [run["task_id"] for run in waiting if run["queue"] in (queue, None)]
         with suppress(QueuescopeError):
-            plan = await plan_action(call, queue, BulkAction(action=Action.CANCEL, task_ids=task_ids), "runs")
-            if plan.total:
-                operation_id, attempt = await runner.start(context, plan)
+            intent = await check_action(
+                call, queue, BulkAction(action=Action.CANCEL, task_ids=task_ids), "runs"
+            )
+            if intent.total:
+                operation_id, attempt = await runner.start(context, intent)
                 await asyncio.wait([attempt], timeout=WAIT_SECONDS)
                 protected.update(
                     (await list_task_ids(context, operation_id, PageQuery(limit=CANCEL_LIMIT))).items
@@ -135,4 +144,4 @@ async def _expire_messages(call: Call, broker: RedisBroker, runs: list[Record], 
 
     await asyncio.gather(*(expire_in(queue) for queue in queues if queue))
     # Again, for what workers took meanwhile.
-    protected |= await expire_held(context, selector, expiry, revoke=False)
+    await expire_unacked()

@@ -4,15 +4,12 @@ from collections.abc import AsyncIterator
 
 from queuescope.api.features.held.counting import unacked_from
 from queuescope.api.web.context import Context
-from queuescope.shared.base.resources import load_queries
 from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.brokers.ports.unacked import Rewrite
 from queuescope.shared.protocol.entries import Selector
 from queuescope.shared.protocol.rewriting import past_expiry
 from queuescope.shared.runs.writes import request_cancels
 from queuescope.shared.workers.revokes import send_revokes
-
-QUERIES = load_queries(__file__, "cancels")
 
 
 async def expire_held(

@@ -1,14 +1,16 @@
 """Reads Redis lists in bounded chunks, while workers and producers shift them."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 
-from queuescope.api.web.context import Context
 from queuescope.shared.base.errors import Conflict, InvalidInput
 from queuescope.shared.base.resources import load_script
 from queuescope.shared.brokers.base import CHUNK_BYTES
-from queuescope.shared.brokers.redis.broker import RedisBroker
-from queuescope.shared.workers.topology import adopt_topology
+from queuescope.shared.brokers.ports.queues import Extent, KnownQueue
+from queuescope.shared.brokers.redis.keys import RedisKeys
+from queuescope.shared.brokers.redis.link import RedisLink
+from queuescope.shared.brokers.redis.results import UnknownScriptResult
 
 # Lua can pass at most 8,000 values to one command.
 CHUNK_ENTRIES = 2_000
@@ -17,25 +19,30 @@ POSITIONS = load_script(__file__, "positions")
 _READ_AFTER = POSITIONS + load_script(__file__, "read_after")
 
 
-async def read_lengths(context: Context, broker: RedisBroker, queue: str) -> dict[str, int]:
+async def queue_lengths(keyspace: RedisKeys, queue: KnownQueue) -> dict[str, int]:
     """Every list of the queue, in the order in which workers empty them."""
-    if queue.startswith(OPERATION_KEYS):
-        raise InvalidInput(f"{queue!r} is one of Queuescope's own keys, not a queue.")
-    await adopt_topology(context.database, broker)
-    if not broker.keys.layout.knows("sep"):
-        await broker.discover({queue, *await context.queues.names()}, thorough=not broker.keys.seps_seen)
-    keys = [each.key for each in broker.keys.lists(queue)]
-    lengths = await broker.keys.lengths(keys)
+    if queue.name.startswith(OPERATION_KEYS):
+        raise InvalidInput(f"{queue.name!r} is one of Queuescope's own keys, not a queue.")
+    if not keyspace.layout.knows("sep"):
+        known = {queue.name, *await queue.all_names()}
+        await keyspace.discovery.look(keyspace.layout, known, thorough=not keyspace.seps_seen)
+    keys = [each.key for each in keyspace.lists(queue.name)]
+    lengths = await keyspace.lengths(keys)
     if lengths.get(keys[0]) == -1:
-        raise Conflict(f"The Redis key named {queue!r} is not a list, so it is not a queue.")
+        raise Conflict(f"The Redis key named {queue.name!r} is not a list, so it is not a queue.")
     return {key: lengths.get(key, 0) for key in keys if lengths.get(key) != -1}
+
+
+async def measure_lists(keyspace: RedisKeys, queue: KnownQueue) -> Extent:
+    lengths = await queue_lengths(keyspace, queue)
+    return Extent(sum(lengths.values()), list(lengths))
 
 
 class ListCursor:
     """Finds its place again by the last entry that it read, since positions fall as workers pop."""
 
-    def __init__(self, broker: RedisBroker, key: str, position: int = 0) -> None:
-        self._broker = broker
+    def __init__(self, link: RedisLink, key: str, position: int = 0) -> None:
+        self._link = link
         self._key = key
         self._anchor: list[bytes] = []
         self.position = position
@@ -45,9 +52,13 @@ class ListCursor:
     async def peek(self, most: int = CHUNK_ENTRIES) -> list[bytes]:
         """The entries from `position` on, which this brings up to date."""
         arguments = [self.position, min(most, CHUNK_ENTRIES), CHUNK_BYTES, *self._anchor]
-        self.position, adrift, entries = await self._broker.link.run(_READ_AFTER, [self._key], arguments)
-        self.is_adrift |= bool(adrift)
-        return list(entries)
+        match await self._link.run(_READ_AFTER, [self._key], arguments):
+            case [int(position), 0 | 1 as adrift, list(entries)]:
+                self.position = position
+                self.is_adrift |= bool(adrift)
+                return entries
+            case unknown:
+                raise UnknownScriptResult(unknown)
 
     def advance(self, entries: list[bytes]) -> None:
         """Past what `peek` gave, as those entries are now."""
@@ -73,9 +84,10 @@ class ListCursor:
 class QueueScan:
     """One read of a whole queue, no further than it reached at the start."""
 
-    def __init__(self, broker: RedisBroker, lengths: dict[str, int]) -> None:
-        self._broker = broker
+    def __init__(self, link: RedisLink, lengths: dict[str, int]) -> None:
+        self._link = link
         self._lengths = lengths
+        self.began = time.monotonic()
         self.is_approximate = False
 
     async def chunks(
@@ -86,7 +98,7 @@ class QueueScan:
         for key, length in self._lengths.items():
             skipped = max(offset - ahead, 0)
             end = length if limit is None else min(length, offset + limit - ahead)
-            cursor = ListCursor(self._broker, key, skipped)
+            cursor = ListCursor(self._link, key, skipped)
             async for first, entries in cursor.chunks(end - skipped):
                 yield ahead + first, entries
             self.is_approximate |= cursor.is_adrift

@@ -1,7 +1,7 @@
 -- After fence.lua, and shared by the two scripts that act on matches.
 -- KEYS[2..4]: a list, its staging list, and the list to move to (else the list itself).
 -- ARGV[2]: delete, move or cancel. A change is three arguments: the entry, what it becomes, and its record.
--- Returns text, having changed nothing, if the destination is not a list.
+-- Returns 'WRONGTYPE', having changed nothing, if the destination is not a list.
 local list, staging, destination, action = KEYS[2], KEYS[3], KEYS[4], ARGV[2]
 local kind = redis.call('TYPE', destination).ok
 if kind ~= 'list' and kind ~= 'none' then return 'WRONGTYPE' end

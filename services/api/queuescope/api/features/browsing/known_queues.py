@@ -1,0 +1,31 @@
+"""What Queuescope knows of a queue, for the broker's ports to ask."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from queuescope.api.web.context import Context
+from queuescope.shared.brokers.ports.queues import KnownQueue
+from queuescope.shared.workers.reports import load_workers
+from queuescope.shared.workers.topology import adopt_topology
+
+
+async def known_queue(context: Context, name: str) -> KnownQueue:
+    await adopt_topology(context.database, context.broker)
+    return _RecordedQueue(context, name)
+
+
+@dataclass(frozen=True)
+class _RecordedQueue:
+    context: Context
+    name: str
+
+    async def all_names(self) -> Collection[str]:
+        return await self.context.queues.names()
+
+    async def declared_types(self) -> set[str | None]:
+        return {
+            each.queue_type
+            for worker in await load_workers(self.context.database)
+            for each in (worker.report and worker.report.queues) or ()
+            if each.name == self.name and not each.temporary
+        }

@@ -1,0 +1,46 @@
+"""Gives chosen messages an expiry in the past, whether they wait or a worker holds them."""
+
+from asyncpg import Record
+
+from queuescope.api.features.held.counting import running_ids
+from queuescope.api.features.operations.held_cancels import expire_held, find_held
+from queuescope.api.features.operations.journal import Intent, Job
+from queuescope.api.features.operations.kinds.editing import EditingKind
+from queuescope.api.features.operations.kinds.matches import count_matches
+from queuescope.api.features.operations.models import Operation
+from queuescope.api.web.context import Context
+from queuescope.api.web.roles import Role
+from queuescope.shared.brokers.ports.edit import Expire
+from queuescope.shared.protocol.rewriting import past_expiry
+from queuescope.shared.workers.revokes import REMEMBERED_REVOKES
+
+
+class CancelKind(EditingKind):
+    role = Role.OPERATOR
+    run_change = "cancel"
+
+    async def preview(self, context: Context, intent: Intent, answer: Operation) -> None:
+        await count_matches(context, intent, answer)
+        if context.broker.unacked:
+            held = await find_held(context, intent.selector(context), intent.queue)
+            answer.held_cancelled = len(held - await running_ids(context))
+
+    async def carry_out(self, job: Job) -> None:
+        context, expiry = job.context, past_expiry(job.id)
+
+        async def cancel_held() -> None:
+            if job.scope == "matching" and context.broker.unacked:
+                held = await expire_held(context, job.selector(context), expiry, job.queue)
+                await job.write("count_held", len(held - await running_ids(context)))
+
+        if await self.apply(job, Expire(expiry), on_claimed=cancel_held):
+            # Again, for what workers took meanwhile.
+            await cancel_held()
+
+    def report(self, row: Record, operation: Operation) -> None:
+        operation.held_cancelled = row["held"]
+        if (row["held"] or 0) > REMEMBERED_REVOKES:
+            operation.warnings.append(
+                f"Workers held more of them than the {REMEMBERED_REVOKES:,} revokes that a worker remembers. "
+                "Restart the workers: the tasks then return to the queue as cancelled."
+            )

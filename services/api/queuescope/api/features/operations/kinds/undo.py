@@ -1,0 +1,31 @@
+"""Puts back the messages that a delete or a purge moved to the trash."""
+
+from asyncpg import Record
+
+from queuescope.api.features.operations.journal import Intent, Job
+from queuescope.api.features.operations.kinds.base import Kind
+from queuescope.api.features.operations.models import Operation
+from queuescope.api.web.context import Context
+from queuescope.shared.brokers.ports.capability import Unsupported
+
+
+class UndoKind(Kind):
+    run_change = "undo"
+
+    async def preview(self, context: Context, intent: Intent, answer: Operation) -> None:
+        answer.messages_restored = intent.total
+
+    async def carry_out(self, job: Job) -> None:
+        trash = job.context.broker.purge.trash
+        if isinstance(trash, Unsupported):
+            await job.give_up(trash.reason)
+            return
+        await trash.restore(job)
+        if not (job.affected or job.error):
+            await job.give_up("Another undo had put the messages back already.")
+
+    async def clean_up(self, job: Job) -> None:
+        await job.context.broker.purge.clean_up(job)
+
+    def report(self, row: Record, operation: Operation) -> None:
+        operation.messages_restored = row["affected"]

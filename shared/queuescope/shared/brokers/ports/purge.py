@@ -1,0 +1,28 @@
+"""Emptying a queue, and putting back what an operation moved to the trash."""
+
+from abc import abstractmethod
+from typing import Protocol
+
+from queuescope.shared.brokers.ports.capability import Unsupported
+from queuescope.shared.brokers.ports.journal import Journal
+from queuescope.shared.brokers.ports.queues import QueueChanger
+
+FOREIGN_TRASH = "These messages came from another kind of broker than the one in use now."
+INTERRUPTED_EARLY = "The purge was interrupted before it removed anything. Ask for it again."
+
+
+class Trash(Protocol):
+    async def check_restorable(self, queue: str, list_keys: list[str]) -> None:
+        """Raises if messages that came from there cannot be put back now."""
+
+    async def restore(self, journal: Journal) -> None:
+        """Goes on from where the last attempt ended."""
+
+
+class Purge(QueueChanger):
+    # Without it, only a permanent purge is possible.
+    trash: Trash | Unsupported
+
+    @abstractmethod
+    async def empty(self, journal: Journal) -> None:
+        """Never takes a message that was sent long after the purge was asked for, whatever the attempt."""
