@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from queuescope.sampler.alerts.checks import Assessment, Check, check_rule, judge_growth
-from queuescope.sampler.alerts.facts import Facts
+from queuescope.sampler.alerts.facts import AlertFacts
 from queuescope.sampler.alerts.transitions import plan_transitions
 from queuescope.shared.alerts.kinds import PARAMETERS, QueueGrowing
 from queuescope.shared.brokers.health import BrokerHealth
@@ -81,7 +81,7 @@ def runs(succeeded=0, failed=0, p95=None):
 def facts(*queues, transport="redis", error=None, details=(), subscribed=(True,), gaps=(), **more):
     broker = BrokerState(transport=transport, error=error, unsupported=False, workers_replied=None)
     replicas = [Replica.model_construct(subscribed=each, error=None) for each in subscribed]
-    return Facts(
+    return AlertFacts(
         taken_at=NOW,
         queues=QueueList.model_construct(broker=broker, queues=queues or [queue()]),
         health=BrokerHealth(

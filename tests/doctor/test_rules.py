@@ -16,7 +16,7 @@ from queuescope.shared.doctor.findings import Finding
 from queuescope.shared.held.observation import Observation
 from queuescope.shared.protocol.routing import Routes
 from queuescope.shared.workers.polls import Poll
-from queuescope.shared.workers.reports import ConsumedQueue, HeldTask, Worker, WorkerConfig, WorkerReport
+from queuescope.shared.workers.reports import ConsumedQueue, TakenTask, Worker, WorkerConfig, WorkerReport
 
 START, POLL = now(), timedelta(seconds=5)
 QUEUE = ConsumedQueue(
@@ -25,7 +25,7 @@ QUEUE = ConsumedQueue(
 
 
 def tasks(name, count):
-    return [HeldTask(task_id=f"{name}{n}", task_name=name, queue="q") for n in range(count)]
+    return [TakenTask(task_id=f"{name}{n}", task_name=name, queue="q") for n in range(count)]
 
 
 def report(**fields):

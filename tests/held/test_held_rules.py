@@ -18,12 +18,12 @@ from queuescope.shared.protocol.events import RECEIVED, RETRIED, SENT, STARTED
 from queuescope.shared.protocol.messages import TaskHeader
 from queuescope.shared.protocol.redelivery import redelivered_message
 from queuescope.shared.runs.ingest_status import Gap, IngestStatus
-from queuescope.shared.workers.reports import HeldTask, Worker, WorkerReport
+from queuescope.shared.workers.reports import TakenTask, Worker, WorkerReport
 
 NOW = datetime(2024, 2, 1, tzinfo=UTC)
 TAKEN = NOW.timestamp() - 300
 ENTRY = Unacked("tag", TAKEN, TaskHeader("id", "tasks.add", None, 0, 0, "", "celery"))
-TASK = HeldTask(task_id="id", task_name="tasks.add", queue="celery")
+TASK = TakenTask(task_id="id", task_name="tasks.add", queue="celery")
 
 
 def ago(seconds):

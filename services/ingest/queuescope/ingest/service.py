@@ -30,12 +30,12 @@ async def serve(settings: Settings) -> None:
         open_broker(settings) as broker,
         Database(settings.require_database_url(), max_connections=2) as database,
     ):
-        replica = Replica(settings, database, broker)
+        replica = IngestService(settings, database, broker)
         async with serving_probes(replica.problem, settings.host, settings.port):
             await replica.run()
 
 
-class Replica:
+class IngestService:
     def __init__(self, settings: Settings, database: Database, broker: Broker) -> None:
         self._settings = settings
         self._database = database

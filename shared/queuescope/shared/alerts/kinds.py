@@ -77,7 +77,7 @@ class FailureRate(Parameters):
     min_runs: _MinRuns = 10
 
 
-class Doctor(Lasting):
+class DoctorFinding(Lasting):
     """The doctor has a finding."""
 
 
@@ -94,6 +94,6 @@ PARAMETERS: dict[RuleKind, type[Parameters]] = {
     "broker_unreachable": BrokerUnreachable,
     "broker_memory": BrokerMemory,
     "failure_rate": FailureRate,
-    "doctor": Doctor,
+    "doctor": DoctorFinding,
     "ingest_stalled": IngestStalled,
 }

@@ -1,16 +1,16 @@
-"""Counts the work that workers hold for each queue. A silent worker makes a count unknown, not zero."""
+"""Counts the work that workers have taken from each queue. A silent worker makes a count unknown, not zero."""
 
 from collections import Counter, defaultdict
 
 from queuescope.shared.held.observation import Observation
-from queuescope.shared.queues.snapshots import Held
+from queuescope.shared.queues.snapshots import Taken
 
 _PARTS = ("reserved", "running", "delayed")
 # How long a vanished machine's connection can linger on the broker.
 _LINGER_SECONDS = 600
 
 
-def count_held(seen: Observation, silence_seconds: float) -> tuple[dict[str, Held], Held]:
+def count_taken(seen: Observation, silence_seconds: float) -> tuple[dict[str, Taken], Taken]:
     """The counts for each queue, and those for any other queue."""
     counts: Counter[tuple[str, str]] = Counter()
     consumers: dict[str, list[str]] = defaultdict(list)
@@ -33,16 +33,16 @@ def count_held(seen: Observation, silence_seconds: float) -> tuple[dict[str, Hel
         doubts |= {(unheard, part): reason for part in reported}
     counts += _count_unacked(seen)
 
-    def held(queue: str | None) -> Held:
+    def taken(queue: str | None) -> Taken:
         reasons = {part: doubts.get((queue, part)) or doubts.get((None, part)) for part in _PARTS}
-        return Held(
+        return Taken(
             **{part: None if reasons[part] else counts[queue or "", part] for part in _PARTS},
             reason=next(filter(None, reasons.values()), None),
             workers=consumers.get(queue or "", []),
         )
 
     queues = {queue for queue, _ in (*counts, *doubts) if queue} | consumers.keys()
-    return {queue: held(queue) for queue in queues}, held(None)
+    return {queue: taken(queue) for queue in queues}, taken(None)
 
 
 def _unheard(

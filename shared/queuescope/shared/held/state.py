@@ -23,7 +23,7 @@ _HEARTBEAT_SECONDS = 5
 _UPTIME_ERROR_SECONDS = 4
 
 
-class HeldState(StrEnum):
+class UnackedState(StrEnum):
     RUNNING = "running"
     HELD = "held"
     ORPHANED = "orphaned"
@@ -31,7 +31,7 @@ class HeldState(StrEnum):
 
 
 class Verdict(NamedTuple):
-    state: HeldState
+    state: UnackedState
     reason: str
     worker: str | None = None
 
@@ -68,9 +68,9 @@ class Evidence:
     def listed(self) -> dict[str, Verdict]:
         """By task id, the tasks that workers named in their replies. Running wins over held."""
         parts = (
-            ("delayed", HeldState.HELD, "holds it until its ETA"),
-            ("reserved", HeldState.HELD, "has prefetched it"),
-            ("running", HeldState.RUNNING, "is running it"),
+            ("delayed", UnackedState.HELD, "holds it until its ETA"),
+            ("reserved", UnackedState.HELD, "has prefetched it"),
+            ("running", UnackedState.RUNNING, "is running it"),
         )
         listed: dict[str, Verdict] = {}
         for part, state, does in parts:
@@ -99,28 +99,31 @@ def receipt_for(entry: Unacked, steps: Iterable[tuple[float, int, int, str, floa
 
 def judge(entry: Unacked, receipt: Receipt | None, evidence: Evidence) -> Verdict:
     if entry.header is None:
-        return Verdict(HeldState.UNKNOWN, "It is not a Celery task that Queuescope can read.")
+        return Verdict(UnackedState.UNKNOWN, "It is not a Celery task that Queuescope can read.")
     if listed := evidence.listed.get(entry.header.task_id):
         return listed
     if receipt is None:
         return Verdict(
-            HeldState.UNKNOWN,
+            UnackedState.UNKNOWN,
             "No worker lists it, and no event says which one took it. "
             "Events may be off, or a solo worker may be busy with it.",
         )
     name = receipt.worker
     worker = evidence.by_name.get(name)
     if worker is None:
-        state, fact = HeldState.UNKNOWN, "took it, and has sent neither a heartbeat nor a reply lately"
+        state, fact = UnackedState.UNKNOWN, "took it, and has sent neither a heartbeat nor a reply lately"
     elif _started_after(worker, entry.taken_at):
-        state = HeldState.UNKNOWN
+        state = UnackedState.UNKNOWN
         fact = "has restarted or reconnected since it took it. Its old process may be dead or still finishing"
     elif not _is_live(worker, evidence):
         state, fact = _judge_silence(worker, evidence)
     elif receipt.started:
-        state, fact = HeldState.RUNNING, "is alive and has started it"
+        state, fact = UnackedState.RUNNING, "is alive and has started it"
     else:
-        state, fact = HeldState.HELD, "is alive and has received it. Workers do not list rate-limited tasks"
+        state, fact = (
+            UnackedState.HELD,
+            "is alive and has received it. Workers do not list rate-limited tasks",
+        )
     return Verdict(state, f"{name} {fact}.", name)
 
 
@@ -142,8 +145,8 @@ def _is_live(worker: Worker, evidence: Evidence) -> bool:
     return unheard_seconds < min(_HEARTBEAT_SECONDS, evidence.silence_seconds)
 
 
-def _judge_silence(worker: Worker, evidence: Evidence) -> tuple[HeldState, str]:
-    unknown, limit = HeldState.UNKNOWN, evidence.silence_seconds
+def _judge_silence(worker: Worker, evidence: Evidence) -> tuple[UnackedState, str]:
+    unknown, limit = UnackedState.UNKNOWN, evidence.silence_seconds
     if worker.said_goodbye:
         return unknown, "said goodbye. It may still be finishing its tasks, or may have been killed since"
     if worker.may_be_solo:
@@ -158,7 +161,7 @@ def _judge_silence(worker: Worker, evidence: Evidence) -> tuple[HeldState, str]:
     goodbye_by = last_sign + timedelta(seconds=min(_HEARTBEAT_SECONDS, limit))
     if _may_have_missed_events(evidence.ingest, last_sign, goodbye_by):
         return unknown, "is silent, but events were missed just as it fell silent, perhaps its goodbye"
-    return HeldState.ORPHANED, f"never said goodbye, and has been silent for over {limit:g} s"
+    return UnackedState.ORPHANED, f"never said goodbye, and has been silent for over {limit:g} s"
 
 
 def _may_have_missed_events(ingest: IngestStatus, since: datetime, until: datetime) -> bool:

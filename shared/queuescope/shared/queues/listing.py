@@ -16,7 +16,7 @@ from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker, Depth, deadline
 from queuescope.shared.brokers.ports.capability import Unsupported
 from queuescope.shared.protocol.routing import configured_queues, is_task_queue, routed_queues
-from queuescope.shared.queues.snapshots import Flows, Held, HeldWork, fresh_seconds
+from queuescope.shared.queues.snapshots import Flows, Taken, TakenWork, fresh_seconds
 from queuescope.shared.runs.percentiles import Percentiles
 from queuescope.shared.workers.topology import Topology, adopt_topology
 
@@ -83,7 +83,7 @@ class QueueReader:
     async def names(self) -> list[str]:
         """The queues that are known without asking the broker."""
         topology = await Topology.load(self._database) or Topology()
-        sources, _ = await self._known_queues(topology, await self.held_work(), {})
+        sources, _ = await self._known_queues(topology, await self.taken_work(), {})
         return sorted(sources)
 
     def forget(self) -> None:
@@ -91,19 +91,19 @@ class QueueReader:
         self._list.forget()
         self._recorded.forget()
 
-    async def held_work(self) -> HeldWork | None:
-        return await HeldWork.load(self._database, fresh_seconds(self._settings))
+    async def taken_work(self) -> TakenWork | None:
+        return await TakenWork.load(self._database, fresh_seconds(self._settings))
 
-    def held(self, work: HeldWork | None, queue: str) -> Held:
+    def taken(self, work: TakenWork | None, queue: str) -> Taken:
         if work:
             return work.queues.get(queue, work.others)
         control = self._broker.control
         reason = control.reason if isinstance(control, Unsupported) else NO_POLL
-        return Held(reserved=None, running=None, delayed=None, reason=reason)
+        return Taken(reserved=None, running=None, delayed=None, reason=reason)
 
     async def _read(self) -> QueueList:
         topology = await adopt_topology(self._database, self._broker)
-        work = await self.held_work()
+        work = await self.taken_work()
         flows = await Flows.load(self._database, fresh_seconds(self._settings))
         # Counting a deep backlog is slow, so it may take at most a twentieth of the time.
         recorded = await self._recorded.get(min(20 * self._recorded.last_cost_seconds, 5))
@@ -120,7 +120,7 @@ class QueueReader:
         unread = Depth(None, exists=None, reason=error)
         queues = []
         for name in sorted(sources):
-            depth, held = depths.get(name, unread), self.held(work, name)
+            depth, taken = depths.get(name, unread), self.taken(work, name)
             state = QueueState(
                 name=name,
                 sources=[source for source in _SOURCE_ORDER if source in sources[name]],
@@ -129,12 +129,12 @@ class QueueReader:
                 reason=depth.reason,
                 consumers=depth.consumers,
                 recorded_queued=recorded.get(name, 0),
-                reserved=held.reserved,
-                running=held.running,
-                delayed=held.delayed,
-                workers=held.workers,
+                reserved=taken.reserved,
+                running=taken.running,
+                delayed=taken.delayed,
+                workers=taken.workers,
                 paused=name in paused,
-                unknown={field: held.reason or "" for field in _HELD if getattr(held, field) is None},
+                unknown={field: taken.reason or "" for field in _TAKEN if getattr(taken, field) is None},
             )
             _add_oldest(state, work)
             _add_flow(state, flows)
@@ -156,7 +156,7 @@ class QueueReader:
         return {row["queue"]: row["runs"] for row in await self._database.fetch(_queries["count_queued"])}
 
     async def _known_queues(
-        self, topology: Topology, work: HeldWork | None, recorded: dict[str | None, int]
+        self, topology: Topology, work: TakenWork | None, recorded: dict[str | None, int]
     ) -> tuple[dict[str, set[str]], set[str]]:
         settings = self._settings
         sources: dict[str, set[str]] = defaultdict(set)
@@ -166,7 +166,7 @@ class QueueReader:
             "configured": configured_queues(settings.task_queues),
             "routed": routed_queues(settings.task_routes),
             "runs": [name for name in recorded if name and is_task_queue(name)],
-            "workers": [name for name, held in work.queues.items() if held.workers] if work else [],
+            "workers": [name for name, taken in work.queues.items() if taken.workers] if work else [],
         }
         for source, names in named.items():
             for name in names:
@@ -183,10 +183,10 @@ class QueueReader:
 
 
 _SOURCE_ORDER: tuple[Source, ...] = get_args(Source)
-_HELD = ("reserved", "running", "delayed")
+_TAKEN = ("reserved", "running", "delayed")
 
 
-def _add_oldest(state: QueueState, work: HeldWork | None) -> None:
+def _add_oldest(state: QueueState, work: TakenWork | None) -> None:
     if state.depth is None:
         state.unknown["depth"] = state.unknown["oldest_age_seconds"] = state.reason or ""
     elif state.depth and work and (oldest := work.oldest.get(state.name)):

@@ -16,7 +16,7 @@ def fresh_seconds(settings: Settings) -> float:
     return max(30, 3 * settings.worker_poll_interval_seconds)
 
 
-class Held(BaseModel):
+class Taken(BaseModel):
     reserved: int | None = 0
     running: int | None = 0
     delayed: int | None = 0
@@ -36,16 +36,16 @@ class Oldest(BaseModel):
     task_id: str | None = None
 
 
-class HeldWork(Snapshot):
+class TakenWork(Snapshot):
     """What the last poll of the workers and the broker showed."""
 
     stored_as = "held_work"
     workers_replied: list[str] = []
     # Since when every poll has reached the broker. A worker's silence counts only from then.
     polling_since: datetime
-    queues: dict[str, Held] = {}
+    queues: dict[str, Taken] = {}
     # For a queue that no worker holds or lists.
-    others: Held = Held()
+    others: Taken = Taken()
     oldest: dict[str, Oldest] = {}
 
 

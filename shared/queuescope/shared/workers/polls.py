@@ -12,7 +12,7 @@ from queuescope.shared.brokers.ports.control import REPLY_SECONDS, Command, Repl
 from queuescope.shared.protocol.messages import UNREADABLE, epoch_seconds, label, moment
 from queuescope.shared.protocol.routing import Binding, Routes, configured_queues, routed_queues
 from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
-from queuescope.shared.workers.reports import ConsumedQueue, HeldTask, WorkerConfig, WorkerReport
+from queuescope.shared.workers.reports import ConsumedQueue, TakenTask, WorkerConfig, WorkerReport
 
 Parsed = TypeVar("Parsed")
 
@@ -111,10 +111,10 @@ def _report(replies: dict[str, Any], known: Routes) -> WorkerReport:
     routes = Routes(bindings_of(report.queues or ()))
     only_queue = report.queue_names[0] if len(report.queue_names) == 1 else None
 
-    def held(request: dict[str, Any], eta: str | None = None) -> HeldTask:
+    def held(request: dict[str, Any], eta: str | None = None) -> TakenTask:
         delivery = request.get("delivery_info") or {}
         route = delivery.get("exchange") or "", delivery.get("routing_key") or ""
-        return HeldTask(
+        return TakenTask(
             task_id=label(request["id"]),
             task_name=label(request["name"]),
             queue=routes.queue_for(*route) or known.queue_for(*route) or only_queue,

@@ -12,7 +12,7 @@ from queuescope.shared.base.resources import load_queries
 _queries = load_queries(__file__, "workers")
 
 
-class HeldTask(BaseModel):
+class TakenTask(BaseModel):
     task_id: str
     task_name: str
     queue: str | None
@@ -61,9 +61,9 @@ class WorkerReport(BaseModel):
     started_names: list[str] = []
     transport_options: dict[str, Any] | None = None
     queues: list[ConsumedQueue] | None = None
-    running: list[HeldTask] | None = None
-    reserved: list[HeldTask] | None = None
-    delayed: list[HeldTask] | None = None
+    running: list[TakenTask] | None = None
+    reserved: list[TakenTask] | None = None
+    delayed: list[TakenTask] | None = None
     config: WorkerConfig | None = None
 
     @property
@@ -71,7 +71,7 @@ class WorkerReport(BaseModel):
         return [queue.name for queue in self.queues or ()]
 
     @property
-    def held(self) -> list[HeldTask]:
+    def taken(self) -> list[TakenTask]:
         return [*(self.running or ()), *(self.reserved or ()), *(self.delayed or ())]
 
 

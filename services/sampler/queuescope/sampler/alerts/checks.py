@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from queuescope.sampler.alerts.facts import Facts, Samples
+from queuescope.sampler.alerts.facts import AlertFacts, Samples
 from queuescope.shared.alerts import kinds
 from queuescope.shared.queues.listing import QueueState
 
@@ -28,8 +28,8 @@ class Check(NamedTuple):
     others: Assessment = Assessment(False, "The rule no longer covers it.")
 
 
-def check_rule(parameters: kinds.Parameters, pattern: str, facts: Facts) -> Check:
-    if isinstance(parameters, kinds.Doctor):
+def check_rule(parameters: kinds.Parameters, pattern: str, facts: AlertFacts) -> Check:
+    if isinstance(parameters, kinds.DoctorFinding):
         return _check_findings(pattern, facts)
     if not parameters.takes_queue_pattern:
         return Check({"": _FOR_THE_WHOLE[type(parameters)](parameters, facts)})
@@ -79,12 +79,12 @@ def judge_growth(parameters: kinds.QueueGrowing, samples: Samples, now_seconds: 
     )
 
 
-def _growth(parameters: kinds.QueueGrowing, queue: QueueState, facts: Facts) -> Assessment:
+def _growth(parameters: kinds.QueueGrowing, queue: QueueState, facts: AlertFacts) -> Assessment:
     samples = facts.samples[parameters.minutes].get(queue.name, [])
     return judge_growth(parameters, samples, facts.taken_at.timestamp())
 
 
-def _backlog(parameters: kinds.QueueBacklog, queue: QueueState, _facts: Facts) -> Assessment:
+def _backlog(parameters: kinds.QueueBacklog, queue: QueueState, _facts: AlertFacts) -> Assessment:
     if queue.depth is None:
         return Assessment(None, queue.unknown["depth"])
     return Assessment(
@@ -92,7 +92,7 @@ def _backlog(parameters: kinds.QueueBacklog, queue: QueueState, _facts: Facts) -
     )
 
 
-def _wait(parameters: kinds.QueueWait, queue: QueueState, facts: Facts) -> Assessment:
+def _wait(parameters: kinds.QueueWait, queue: QueueState, facts: AlertFacts) -> Assessment:
     limit = f"the limit is {parameters.seconds:,g} s"
     age = queue.oldest_age_seconds
     if age is not None and age >= parameters.seconds:
@@ -115,7 +115,7 @@ def _wait(parameters: kinds.QueueWait, queue: QueueState, facts: Facts) -> Asses
     )
 
 
-def _failure_rate(parameters: kinds.FailureRate, queue: str, facts: Facts) -> Assessment:
+def _failure_rate(parameters: kinds.FailureRate, queue: str, facts: AlertFacts) -> Assessment:
     figures = facts.runs.get(parameters.minutes, {}).get(queue)
     failed, ended = (figures.failed, figures.failed + figures.succeeded) if figures else (0, 0)
     enough = ended >= parameters.min_runs
@@ -129,7 +129,7 @@ def _failure_rate(parameters: kinds.FailureRate, queue: str, facts: Facts) -> As
     )
 
 
-def _why_runs_are_unknown(minutes: float, has_enough: bool, facts: Facts) -> str | None:
+def _why_runs_are_unknown(minutes: float, has_enough: bool, facts: AlertFacts) -> str | None:
     """Few runs are a fact only if ingest was listening for the whole window."""
     window, ingest = timedelta(minutes=minutes), facts.ingest
     if not any(replica.subscribed for replica in ingest.replicas):
@@ -143,13 +143,13 @@ def _why_runs_are_unknown(minutes: float, has_enough: bool, facts: Facts) -> str
     return None
 
 
-def _reachability(_parameters: kinds.BrokerUnreachable, facts: Facts) -> Assessment:
+def _reachability(_parameters: kinds.BrokerUnreachable, facts: AlertFacts) -> Assessment:
     if facts.health.reachable:
         return Assessment(False, "The broker answers.")
     return Assessment(None if facts.queues.broker.unsupported else True, facts.health.error or "")
 
 
-def _memory(parameters: kinds.BrokerMemory, facts: Facts) -> Assessment:
+def _memory(parameters: kinds.BrokerMemory, facts: AlertFacts) -> Assessment:
     health = facts.health
     if alarms := health.details.get("alarms"):
         return Assessment(
@@ -167,7 +167,7 @@ def _memory(parameters: kinds.BrokerMemory, facts: Facts) -> Assessment:
     return Assessment(None, health.error or "The broker does not report its memory.")
 
 
-def _ingest(_parameters: kinds.IngestStalled, facts: Facts) -> Assessment:
+def _ingest(_parameters: kinds.IngestStalled, facts: AlertFacts) -> Assessment:
     replicas = facts.ingest.replicas
     if not facts.carries_events:
         return Assessment(None, f"The {facts.health.transport} transport carries no events.")
@@ -180,7 +180,7 @@ def _ingest(_parameters: kinds.IngestStalled, facts: Facts) -> Assessment:
     return Assessment(True, f"No ingest replica is subscribed to events. {replicas[0].error or ''}".strip())
 
 
-def _check_findings(pattern: str, facts: Facts) -> Check:
+def _check_findings(pattern: str, facts: AlertFacts) -> Check:
     if facts.findings is None:
         return Check({}, Assessment(None, "The doctor has no recent check."))
     verdicts = {
@@ -193,12 +193,12 @@ def _check_findings(pattern: str, facts: Facts) -> Check:
     return Check(verdicts, Assessment(False, "The doctor no longer finds this."))
 
 
-_FOR_A_QUEUE: dict[type, Callable[[Any, QueueState, Facts], Assessment]] = {
+_FOR_A_QUEUE: dict[type, Callable[[Any, QueueState, AlertFacts], Assessment]] = {
     kinds.QueueBacklog: _backlog,
     kinds.QueueWait: _wait,
     kinds.QueueGrowing: _growth,
 }
-_FOR_THE_WHOLE: dict[type, Callable[[Any, Facts], Assessment]] = {
+_FOR_THE_WHOLE: dict[type, Callable[[Any, AlertFacts], Assessment]] = {
     kinds.BrokerUnreachable: _reachability,
     kinds.BrokerMemory: _memory,
     kinds.IngestStalled: _ingest,

@@ -6,7 +6,7 @@ from datetime import timedelta
 import asyncpg
 
 from queuescope.sampler.alerts.checks import Check, check_rule
-from queuescope.sampler.alerts.facts import Facts
+from queuescope.sampler.alerts.facts import AlertFacts
 from queuescope.sampler.alerts.transitions import explain_unchecked, plan_transitions
 from queuescope.shared.alerts import kinds
 from queuescope.shared.alerts.incidents import read_open_incidents, resolve_incidents
@@ -46,10 +46,10 @@ class Evaluation:
         for rule, each in zip(rules, parameters, strict=True):
             await self._store(rule, each, check_rule(each, rule["queue_pattern"], facts), facts)
 
-    async def _gather(self, parameters: list[kinds.Parameters]) -> Facts:
+    async def _gather(self, parameters: list[kinds.Parameters]) -> AlertFacts:
         database, taken_at = self._database, now()
         queues, health = await asyncio.gather(self._queues.read(), self._broker.health())
-        facts = Facts(
+        facts = AlertFacts(
             taken_at=taken_at,
             queues=queues,
             health=health,
@@ -78,12 +78,12 @@ class Evaluation:
         return moment.timestamp(), await read_run_figures(self._database, since, "queue")
 
     async def _store(
-        self, rule: asyncpg.Record, parameters: kinds.Parameters, check: Check, facts: Facts
+        self, rule: asyncpg.Record, parameters: kinds.Parameters, check: Check, facts: AlertFacts
     ) -> None:
         check = check._replace(verdicts={storable(key): verdict for key, verdict in check.verdicts.items()})
         reason = explain_unchecked(check)
         if not (reason or check.verdicts or rule["queue_pattern"] == kinds.EVERY_QUEUE):
-            reason = None if isinstance(parameters, kinds.Doctor) else _NO_QUEUE
+            reason = None if isinstance(parameters, kinds.DoctorFinding) else _NO_QUEUE
         lasting_seconds = parameters.minutes * 60 if isinstance(parameters, kinds.Lasting) else 0
         async with self._database.transaction() as connection:
             pending = await connection.fetchval(

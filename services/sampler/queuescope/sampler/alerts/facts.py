@@ -14,7 +14,7 @@ Samples = list[tuple[float, int]]
 
 
 @dataclass(frozen=True)
-class Facts:
+class AlertFacts:
     taken_at: datetime
     queues: QueueList
     health: BrokerHealth

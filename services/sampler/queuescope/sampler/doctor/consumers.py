@@ -7,7 +7,7 @@ from queuescope.sampler.doctor.facts import LISTED, Facts, commonest, free_slots
 from queuescope.sampler.doctor.wording import celery, some_of
 from queuescope.shared.base.wording import counted
 from queuescope.shared.doctor.findings import Finding, Fix
-from queuescope.shared.held.counts import count_held
+from queuescope.shared.held.counts import count_taken
 from queuescope.shared.workers.prefetch import is_celery_5_6_or_later, read_prefetch
 from queuescope.shared.workers.reports import WorkerReport
 
@@ -16,7 +16,7 @@ MANY_DELAYED = 500
 
 def find_missing_consumers(facts: Facts) -> Iterator[Finding]:
     seen = facts.seen
-    held, others = count_held(seen, facts.silence_seconds)
+    held, others = count_taken(seen, facts.silence_seconds)
     # It sends heartbeats and answers no question, so it may consume anything.
     mute = any(worker.report is None and worker.is_online(facts.silence_seconds) for worker in seen.silent)
     # Their last reply came as they stopped, and named no queue.

@@ -24,7 +24,7 @@ class Started(NamedTuple):
     without_sent_event: int
 
 
-class Progress(NamedTuple):
+class WorkerTotals(NamedTuple):
     pid: int | None
     uptime_seconds: int
     tasks_started: int
@@ -51,7 +51,7 @@ class Mark:
 
     began_at: datetime
     ended_at: datetime
-    workers: dict[str, Progress]
+    workers: dict[str, WorkerTotals]
     # Whether each queue had no due message anywhere.
     drained: dict[str, bool]
     # Redis shows every queue that was ever sent to.
@@ -70,7 +70,7 @@ class Mark:
         return cls(
             seen.began_at,
             ended_at,
-            {name: Progress.of(r) for name, r in reports.items() if r.tasks_started is not None},
+            {name: WorkerTotals.of(r) for name, r in reports.items() if r.tasks_started is not None},
             {queue: depth.ready == 0 and queue not in holding for queue, depth in seen.depths.items()},
             seen.unacked is not None,
         )

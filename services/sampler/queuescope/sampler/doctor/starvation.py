@@ -10,7 +10,7 @@ from queuescope.sampler.doctor.wording import some_of
 from queuescope.shared.base.wording import counted
 from queuescope.shared.doctor.findings import Finding, Fix
 from queuescope.shared.workers.prefetch import read_prefetch
-from queuescope.shared.workers.reports import HeldTask, WorkerConfig, WorkerReport
+from queuescope.shared.workers.reports import TakenTask, WorkerConfig, WorkerReport
 
 
 def find_starvation(facts: Facts, standing: Iterable[Finding]) -> Iterator[Finding]:
@@ -29,7 +29,7 @@ def find_starvation(facts: Facts, standing: Iterable[Finding]) -> Iterator[Findi
             continue
         held_before = {task.task_id for task in before.reserved or ()}
         limited = report.config.rate_limits if report.config else {}
-        held: dict[str, list[HeldTask]] = defaultdict(list)
+        held: dict[str, list[TakenTask]] = defaultdict(list)
         for task in report.reserved or ():
             if task.queue and task.task_name not in limited:
                 held[task.queue].append(task)
@@ -45,7 +45,7 @@ def find_starvation(facts: Facts, standing: Iterable[Finding]) -> Iterator[Findi
 
 
 def _finding(
-    facts: Facts, name: str, report: WorkerReport, queue: str, held: list[HeldTask], idle: dict[str, int]
+    facts: Facts, name: str, report: WorkerReport, queue: str, held: list[TakenTask], idle: dict[str, int]
 ) -> Finding:
     running = report.running or []
     prefetch = read_prefetch(report, facts.traits)
@@ -81,12 +81,12 @@ def _finding(
     )
 
 
-def _running(facts: Facts, task: HeldTask) -> dict[str, Any]:
+def _running(facts: Facts, task: TakenTask) -> dict[str, Any]:
     seconds = task.started_at and round(max((facts.seen.began_at - task.started_at).total_seconds(), 0), 1)
     return {"task_id": task.task_id, "task_name": task.task_name, "running_seconds": seconds}
 
 
-def _fixes(facts: Facts, name: str, report: WorkerReport, queue: str, held: list[HeldTask]) -> list[Fix]:
+def _fixes(facts: Facts, name: str, report: WorkerReport, queue: str, held: list[TakenTask]) -> list[Fix]:
     blocking = {task.task_name for task in report.running or ()}
     # Those that have kept their slot for a whole poll are the long ones.
     ran_before = {task.task_id for task in facts.earlier.poll.reports[name].running or ()}

@@ -9,7 +9,7 @@ from queuescope.sampler.doctor.wording import some_of
 from queuescope.shared.base.wording import counted, duration
 from queuescope.shared.brokers.ports.unacked import Unacked
 from queuescope.shared.doctor.findings import Finding, Fix
-from queuescope.shared.held.state import HeldState, Verdict, eta_beyond_visibility_timeout, redelivery_at
+from queuescope.shared.held.state import UnackedState, Verdict, eta_beyond_visibility_timeout, redelivery_at
 from queuescope.shared.protocol.messages import LATEST_EPOCH_SECONDS, TaskHeader, moment
 
 _DAY_SECONDS = 86_400
@@ -20,7 +20,7 @@ def find_orphans(
 ) -> Iterator[Finding]:
     orphans: dict[tuple[str | None, str | None], list[tuple[Unacked, TaskHeader]]] = defaultdict(list)
     for entry, verdict in judged:
-        if verdict.state == HeldState.ORPHANED and entry.header:
+        if verdict.state == UnackedState.ORPHANED and entry.header:
             orphans[_queue(facts, entry.header), verdict.worker].append((entry, entry.header))
     for (queue, worker), entries in orphans.items():
         names = commonest(header.task_name for _, header in entries)

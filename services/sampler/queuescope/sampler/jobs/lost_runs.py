@@ -140,7 +140,7 @@ class LostRunFinder:
         return ready is not None and ready <= (_DEEPEST_SEARCH if self._broker.peek else 0)
 
     async def _search(self, seen: Observation, runs: list[Unfinished]) -> Whereabouts:
-        found = {task.task_id for report in seen.poll.reports.values() for task in report.held}
+        found = {task.task_id for report in seen.poll.reports.values() for task in report.taken}
         found |= {entry.header.task_id for entry in seen.unacked or () if entry.header}
         searched = {queue for queue, depth in seen.depths.items() if depth.ready == 0}
         broker = self._broker

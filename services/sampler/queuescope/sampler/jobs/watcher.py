@@ -11,12 +11,12 @@ from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.held.counts import count_held
+from queuescope.shared.held.counts import count_taken
 from queuescope.shared.held.observation import Observation
 from queuescope.shared.protocol.routing import is_task_queue
 from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
 from queuescope.shared.queues.listing import QueueReader
-from queuescope.shared.queues.snapshots import HeldWork
+from queuescope.shared.queues.snapshots import TakenWork
 from queuescope.shared.workers.polls import Poll, ask_configs, bindings_of, poll_workers
 from queuescope.shared.workers.reports import Worker, load_workers
 from queuescope.shared.workers.topology import Topology, adopt_topology
@@ -89,10 +89,10 @@ class Watcher:
             routes=topology.routes(),
             traits=broker.traits,
         )
-        queues, others = count_held(seen, self._settings.worker_silence_seconds)
-        before = await HeldWork.load(database)
+        queues, others = count_taken(seen, self._settings.worker_silence_seconds)
+        before = await TakenWork.load(database)
         oldest = await find_oldest(database, broker, depths, before.oldest if before else {})
-        await HeldWork(
+        await TakenWork(
             workers_replied=sorted(poll.reports),
             polling_since=seen.polling_since,
             queues=queues,

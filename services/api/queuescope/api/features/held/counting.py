@@ -6,7 +6,7 @@ from queuescope.api.web.context import Context
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.brokers.ports.capability import require
-from queuescope.shared.held.counts import count_held
+from queuescope.shared.held.counts import count_taken
 from queuescope.shared.held.observation import Observation
 from queuescope.shared.protocol.messages import TaskHeader
 from queuescope.shared.protocol.routing import Binding, Routes
@@ -58,12 +58,12 @@ async def count_held_by(
         routes=Routes(bindings),
         traits=broker.traits,
     )
-    queues, others = count_held(seen, context.settings.worker_silence_seconds)
+    queues, others = count_taken(seen, context.settings.worker_silence_seconds)
     return queues.get(queue, others).held
 
 
 async def _last_poll(context: Context) -> Poll:
-    work = await context.queues.held_work()
+    work = await context.queues.taken_work()
     replied = set(work.workers_replied if work else ())
     workers = await load_workers(context.database)
     return Poll({each.name: each.report for each in workers if each.report and each.name in replied}, 0, None)

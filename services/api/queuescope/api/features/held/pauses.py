@@ -11,7 +11,7 @@ from queuescope.api.web.context import Call, Context
 from queuescope.shared.base.errors import BrokerUnavailable, NotFound
 from queuescope.shared.queues.pauses import Pauses, Reports, consumers_of
 from queuescope.shared.workers.polls import Poll, bindings_of, poll_workers
-from queuescope.shared.workers.reports import ConsumedQueue, HeldTask, load_workers
+from queuescope.shared.workers.reports import ConsumedQueue, TakenTask, load_workers
 from queuescope.shared.workers.topology import adopt_topology
 
 
@@ -132,7 +132,7 @@ async def _result(
 
 def _holding(name: str, queue: str, reports: Reports) -> Holding:
     def count(part: str) -> int | None:
-        tasks: list[HeldTask] | None = getattr(reports.get(name), part, None)
+        tasks: list[TakenTask] | None = getattr(reports.get(name), part, None)
         if tasks is None or any(task.queue is None for task in tasks):
             return None
         return sum(task.queue == queue for task in tasks)

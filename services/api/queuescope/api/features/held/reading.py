@@ -13,7 +13,7 @@ from queuescope.shared.brokers.ports.unacked import Unacked
 from queuescope.shared.held.state import Evidence, Verdict, shortest_visibility_timeout
 from queuescope.shared.held.verdicts import judge_all
 from queuescope.shared.protocol.routing import Routes
-from queuescope.shared.queues.snapshots import HeldWork, fresh_seconds
+from queuescope.shared.queues.snapshots import TakenWork, fresh_seconds
 from queuescope.shared.runs.ingest_status import read_ingest_status
 from queuescope.shared.workers.reports import load_workers
 from queuescope.shared.workers.topology import adopt_topology
@@ -21,13 +21,13 @@ from queuescope.shared.workers.topology import adopt_topology
 _REMEMBERED = timedelta(days=7)
 
 
-class HeldMessage(NamedTuple):
+class UnackedMessage(NamedTuple):
     entry: Unacked
     queue: str | None
     verdict: Verdict
 
     @classmethod
-    def of(cls, entry: Unacked, routes: Routes, verdict: Verdict) -> "HeldMessage":
+    def of(cls, entry: Unacked, routes: Routes, verdict: Verdict) -> "UnackedMessage":
         header = entry.header
         return cls(entry, routes.queue_for(header.exchange, header.routing_key) if header else None, verdict)
 
@@ -36,12 +36,12 @@ class HeldMessage(NamedTuple):
 class HeldReading:
     evidence: Evidence
     # Oldest first. Both are None on a broker that does not show them.
-    messages: list[HeldMessage] | None = None
+    messages: list[UnackedMessage] | None = None
     visibility_timeout_seconds: float | None = None
 
 
 async def stored_evidence(settings: Settings, database: Database) -> Evidence:
-    work = await HeldWork.load(database, fresh_seconds(settings))
+    work = await TakenWork.load(database, fresh_seconds(settings))
     return Evidence(
         workers=await load_workers(database, _REMEMBERED.total_seconds()),
         replied=set(work.workers_replied if work else ()),
@@ -61,7 +61,7 @@ async def held_reading(context: Context) -> HeldReading:
     routes = (await adopt_topology(database, broker)).routes()
     entries = await broker.unacked.read()
     messages = [
-        HeldMessage.of(entry, routes, verdict)
+        UnackedMessage.of(entry, routes, verdict)
         for entry, verdict in zip(entries, await judge_all(database, entries, evidence), strict=True)
     ]
     timeout = shortest_visibility_timeout(

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, StringConstraints
 
 from queuescope.api.features.audit.log import record_audit
-from queuescope.api.features.held.reading import HeldMessage, stored_evidence
+from queuescope.api.features.held.reading import UnackedMessage, stored_evidence
 from queuescope.api.features.held.runs import find_held_runs
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import Input
@@ -14,7 +14,7 @@ from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import BrokerUnavailable, Conflict
 from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.brokers.ports.unacked import UnackedMessages
-from queuescope.shared.held.state import Evidence, HeldState
+from queuescope.shared.held.state import Evidence, UnackedState
 from queuescope.shared.held.verdicts import judge_all
 from queuescope.shared.protocol.routing import Routes
 from queuescope.shared.runs.writes import mark_queued
@@ -72,7 +72,7 @@ async def restore_messages(call: Call, request: RestoreRequest) -> Restoration:
     )
 
 
-async def _judge_afresh(context: Context, unacked: UnackedMessages, tags: set[str]) -> list[HeldMessage]:
+async def _judge_afresh(context: Context, unacked: UnackedMessages, tags: set[str]) -> list[UnackedMessage]:
     broker = context.broker
     topology = await adopt_topology(context.database, broker)
     # Read before asking: a delivery that begins later is not the one that the caller saw.
@@ -82,7 +82,7 @@ async def _judge_afresh(context: Context, unacked: UnackedMessages, tags: set[st
     poll = await poll_workers(broker)
     evidence = _with_poll(await stored_evidence(context.settings, context.database), poll)
     return [
-        HeldMessage.of(entry, routes, verdict)
+        UnackedMessage.of(entry, routes, verdict)
         for entry, verdict in zip(entries, await judge_all(context.database, entries, evidence), strict=True)
     ]
 
@@ -96,8 +96,8 @@ def _with_poll(stored: Evidence, poll: Poll) -> Evidence:
 
 
 async def _restore_each(
-    unacked: UnackedMessages, messages: list[HeldMessage], *, force: bool
-) -> tuple[list[HeldMessage], dict[str, str]]:
+    unacked: UnackedMessages, messages: list[UnackedMessage], *, force: bool
+) -> tuple[list[UnackedMessage], dict[str, str]]:
     """The restored messages, and by tag why others were refused."""
     restored, reasons = [], {}
     outage = None
@@ -119,15 +119,15 @@ async def _restore_each(
     return restored, reasons
 
 
-def _destination(message: HeldMessage, *, force: bool) -> str:
+def _destination(message: UnackedMessage, *, force: bool) -> str:
     header, (state, reason, _) = message.entry.header, message.verdict
-    if state == HeldState.RUNNING or header is None:
+    if state == UnackedState.RUNNING or header is None:
         raise Conflict(reason)
     if message.queue is None:
         raise Conflict(
             f"The exchange {header.exchange!r} and routing key {header.routing_key!r} "
             "do not lead to exactly one known queue."
         )
-    if state != HeldState.ORPHANED and not force:
+    if state != UnackedState.ORPHANED and not force:
         raise Conflict(f"{reason} Restoring it needs force, and it may then run twice.")
     return message.queue

@@ -6,13 +6,13 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from queuescope.api.features.held.reading import HeldMessage, held_reading
+from queuescope.api.features.held.reading import UnackedMessage, held_reading
 from queuescope.api.features.held.runs import HeldRun, find_held_runs
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import AnySpelling, PageQuery
 from queuescope.shared.base.clock import now
 from queuescope.shared.brokers.ports.capability import Unsupported
-from queuescope.shared.held.state import HeldState, eta_beyond_visibility_timeout, redelivery_at
+from queuescope.shared.held.state import UnackedState, eta_beyond_visibility_timeout, redelivery_at
 from queuescope.shared.protocol.messages import LATEST_EPOCH_SECONDS, moment
 
 
@@ -22,7 +22,7 @@ class HeldQuery(PageQuery):
 
 
 class UnackedQuery(HeldQuery):
-    state: Annotated[HeldState | None, AnySpelling] = None
+    state: Annotated[UnackedState | None, AnySpelling] = None
 
 
 class UnackedEntry(BaseModel):
@@ -34,7 +34,7 @@ class UnackedEntry(BaseModel):
     eta: datetime | None
     run_status: str | None
     worker: str | None
-    state: HeldState
+    state: UnackedState
     reason: str
     redelivery_at: datetime | None = Field(description="The earliest time at which kombu puts it back.")
     redelivery_overdue: bool = Field(description="Redelivery happens only while some worker runs.")
@@ -46,7 +46,7 @@ class UnackedPage(BaseModel):
     reason: str | None = None
     visibility_timeout_seconds: float | None = None
     total: int | None = None
-    states: dict[HeldState, int] = Field({}, description="Counted before the `state` filter.")
+    states: dict[UnackedState, int] = Field({}, description="Counted before the `state` filter.")
     entries: list[UnackedEntry] = []
 
 
@@ -67,12 +67,12 @@ async def list_unacked(call: Call, query: UnackedQuery) -> UnackedPage:
         supported=True,
         visibility_timeout_seconds=timeout,
         total=len(messages),
-        states={state: counts[state] for state in HeldState},
+        states={state: counts[state] for state in UnackedState},
         entries=[_unacked_entry(message, runs, timeout) for message in page],
     )
 
 
-def _unacked_entry(message: HeldMessage, runs: dict[str, HeldRun], timeout_seconds: float) -> UnackedEntry:
+def _unacked_entry(message: UnackedMessage, runs: dict[str, HeldRun], timeout_seconds: float) -> UnackedEntry:
     entry, header, seconds = message.entry, message.entry.header, now().timestamp()
     run = runs.get(header.task_id) if header else None
     due = redelivery_at(entry, timeout_seconds)

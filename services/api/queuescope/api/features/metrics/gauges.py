@@ -9,7 +9,7 @@ from queuescope.shared.brokers.health import BrokerHealth
 from queuescope.shared.doctor.findings import Findings, Kind, Severity
 from queuescope.shared.protocol.routing import without_worker
 from queuescope.shared.queues.listing import QueueList, QueueState
-from queuescope.shared.queues.snapshots import HeldWork
+from queuescope.shared.queues.snapshots import TakenWork
 from queuescope.shared.runs.ingest_status import IngestStatus
 from queuescope.shared.workers.reports import Worker
 
@@ -39,7 +39,7 @@ _BROKER_DETAILS = {
 }
 
 
-def queue_families(listing: QueueList, work: HeldWork | None) -> Iterator[str]:
+def queue_families(listing: QueueList, work: TakenWork | None) -> Iterator[str]:
     queues = [({"queue": queue.name}, queue) for queue in listing.queues if not _is_left_behind(queue)]
     for field, description in _QUEUE_FIELDS.items():
         yield family(
@@ -94,7 +94,7 @@ def _outstanding(queue: QueueState) -> int | None:
     return queue.depth + queue.reserved + queue.running
 
 
-def worker_families(workers: list[Worker], work: HeldWork | None, silence_seconds: float) -> Iterator[str]:
+def worker_families(workers: list[Worker], work: TakenWork | None, silence_seconds: float) -> Iterator[str]:
     """As in celery-exporter, `hostname` is what follows the @, so a host's workers are added up."""
     replied = set(work.workers_replied) if work else set()
     # Silence proves nothing unless the sampler has been reaching the broker for that long.

@@ -34,7 +34,7 @@ async def scrape(context: Context) -> list[bytes]:
 async def _render_state(context: Context) -> bytes:
     settings, database = context.settings, context.database
     listing, health = await asyncio.gather(context.queues.read(), broker_health(context).get())
-    work = await context.queues.held_work()
+    work = await context.queues.taken_work()
     workers = await load_workers(database, settings.worker_silence_seconds + GONE_WORKER_SECONDS)
     ingest = await read_ingest_status(database, now() - timedelta(seconds=WAIT_WINDOW_SECONDS))
     rules = await database.fetch(_queries["rules"], fresh_seconds(settings))

@@ -16,10 +16,10 @@ class Backlog(BaseModel):
 
 async def read_backlog(context: Context, name: str) -> Backlog:
     await adopt_topology(context.database, context.broker)
-    held = context.queues.held(await context.queues.held_work(), name)
+    taken = context.queues.taken(await context.queues.taken_work(), name)
     depth = (await context.broker.depths([name]))[name]
-    if depth.ready is None or held.reserved is None or held.running is None:
-        reason = depth.reason if depth.ready is None else held.reason
+    if depth.ready is None or taken.reserved is None or taken.running is None:
+        reason = depth.reason if depth.ready is None else taken.reason
         raise Unavailable(f"The backlog of {name!r} is unknown. {reason}")
-    outstanding = depth.ready + held.reserved + held.running
-    return Backlog(ready=depth.ready, reserved=held.reserved, running=held.running, outstanding=outstanding)
+    outstanding = depth.ready + taken.reserved + taken.running
+    return Backlog(ready=depth.ready, reserved=taken.reserved, running=taken.running, outstanding=outstanding)

@@ -8,7 +8,7 @@ from queuescope.api.web.context import Context
 from queuescope.shared.protocol.traits import Traits
 from queuescope.shared.queues.listing import NO_POLL
 from queuescope.shared.workers.prefetch import read_prefetch
-from queuescope.shared.workers.reports import HeldTask, Worker, WorkerReport, load_workers
+from queuescope.shared.workers.reports import TakenTask, Worker, WorkerReport, load_workers
 
 _LISTED_SECONDS = 3600
 _LISTED_TASKS = 100
@@ -34,8 +34,8 @@ class WorkerState(BaseModel):
     running: int | None
     reserved: int | None
     delayed: int | None
-    running_tasks: list[HeldTask] = Field(description=f"The first {_LISTED_TASKS}.")
-    reserved_tasks: list[HeldTask] = Field(description=f"The first {_LISTED_TASKS}.")
+    running_tasks: list[TakenTask] = Field(description=f"The first {_LISTED_TASKS}.")
+    reserved_tasks: list[TakenTask] = Field(description=f"The first {_LISTED_TASKS}.")
 
 
 class WorkerList(BaseModel):
@@ -43,7 +43,7 @@ class WorkerList(BaseModel):
 
 
 async def list_workers(context: Context) -> WorkerList:
-    work = await context.queues.held_work()
+    work = await context.queues.taken_work()
     replied = set(work.workers_replied) if work else None
     states = [
         _state(worker, replied, context.settings.worker_silence_seconds, context.broker.traits)
@@ -86,5 +86,5 @@ def _state(worker: Worker, replied: set[str] | None, silence_seconds: float, tra
     )
 
 
-def _count(tasks: list[HeldTask] | None) -> int | None:
+def _count(tasks: list[TakenTask] | None) -> int | None:
     return None if tasks is None else len(tasks)

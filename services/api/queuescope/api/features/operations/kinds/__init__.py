@@ -1,6 +1,6 @@
 """The kinds of operation. A new one is a file here, a line below, and its name in `KindName` and the schema."""
 
-from queuescope.api.features.operations.kinds.base import Kind
+from queuescope.api.features.operations.kinds.base import OperationKind
 from queuescope.api.features.operations.kinds.cancel import CancelKind
 from queuescope.api.features.operations.kinds.delete import DeleteKind
 from queuescope.api.features.operations.kinds.move import MoveKind
@@ -8,7 +8,7 @@ from queuescope.api.features.operations.kinds.purge import PurgeKind
 from queuescope.api.features.operations.kinds.undo import UndoKind
 from queuescope.api.features.operations.models import KindName
 
-KINDS: dict[KindName, Kind] = {
+KINDS: dict[KindName, OperationKind] = {
     "delete": DeleteKind(),
     "move": MoveKind(),
     "cancel": CancelKind(),

@@ -12,7 +12,7 @@ from queuescope.api.web.roles import Role
 from queuescope.shared.runs.writes import Change
 
 
-class Kind(ABC):
+class OperationKind(ABC):
     role: ClassVar[Role] = Role.ADMIN
     # What becomes of the runs whose messages it affects.
     run_change: ClassVar[Change]

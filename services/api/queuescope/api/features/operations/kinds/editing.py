@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from queuescope.api.features.operations.journal import Job
-from queuescope.api.features.operations.kinds.base import Kind
+from queuescope.api.features.operations.kinds.base import OperationKind
 from queuescope.shared.brokers.ports.capability import Unsupported
 from queuescope.shared.brokers.ports.edit import Change
 
@@ -11,7 +11,7 @@ TAKEN_FIRST = "A worker took the message first."
 NOT_WAITING = "The message was not waiting in the queue."
 
 
-class EditingKind(Kind):
+class EditingKind(OperationKind):
     async def clean_up(self, job: Job) -> None:
         if edit := job.context.broker.edit:
             await edit.clean_up(job)

@@ -3,13 +3,13 @@
 from asyncpg import Record
 
 from queuescope.api.features.operations.journal import Intent
-from queuescope.api.features.operations.kinds.base import Kind
+from queuescope.api.features.operations.kinds.base import OperationKind
 from queuescope.api.features.operations.kinds.matches import count_matches
 from queuescope.api.features.operations.models import Operation
 from queuescope.api.web.context import Context
 
 
-class RemovingKind(Kind):
+class RemovingKind(OperationKind):
     run_change = "remove"
     fills_trash = True
 

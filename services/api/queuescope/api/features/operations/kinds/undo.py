@@ -3,13 +3,13 @@
 from asyncpg import Record
 
 from queuescope.api.features.operations.journal import Intent, Job
-from queuescope.api.features.operations.kinds.base import Kind
+from queuescope.api.features.operations.kinds.base import OperationKind
 from queuescope.api.features.operations.models import Operation
 from queuescope.api.web.context import Context
 from queuescope.shared.brokers.ports.capability import Unsupported
 
 
-class UndoKind(Kind):
+class UndoKind(OperationKind):
     run_change = "undo"
 
     async def preview(self, context: Context, intent: Intent, answer: Operation) -> None:
