@@ -1,7 +1,6 @@
 """One lazily opened AMQP connection, for any RabbitMQ URL that Celery takes."""
 
 import asyncio
-import re
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -12,7 +11,6 @@ from aio_pika.abc import AbstractChannel, AbstractConnection
 from aio_pika.connection import make_url
 from aiormq.connection import TransportFactory
 from aiormq.exceptions import AMQPChannelError, AMQPError, ChannelInvalidStateError
-from pamqp.constants import DOMAIN_REGEX
 from yarl import URL
 
 from queuescope.shared.base.errors import InvalidInput
@@ -22,9 +20,6 @@ from queuescope.shared.brokers.base import CALL_SECONDS, CONNECT_SECONDS, deadli
 # RuntimeError is aio-pika's word for a connection that closed under it.
 DRIVER_ERRORS = (AMQPError, ChannelInvalidStateError, RuntimeError, EOFError)
 _HEARTBEAT_SECONDS = 10
-
-# RabbitMQ and Celery take any name. The frame library would refuse all but a few ASCII characters.
-DOMAIN_REGEX.update(dict.fromkeys(("queue-name", "exchange-name"), re.compile(".*", re.DOTALL)))
 
 
 class RabbitLink:
