@@ -16,7 +16,7 @@ from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.outputs import Output
 from queuescope.api.web.roles import Role
-from queuescope.shared.base.errors import Conflict, Forbidden, NotSignedIn
+from queuescope.shared.base.errors import Conflict
 from queuescope.shared.base.settings import Settings
 from tests.support.access import CookieClient, add_user
 from tests.support.ports import free_port
@@ -75,14 +75,6 @@ def start_api(stack, redis_url, monkeypatch):
 
     monkeypatch.setattr(service, "create_app", create)
     return functools.partial(stack, redis_url, services=["api"])
-
-
-async def test_a_direct_call_checks_the_role():
-    assert (await change_thing(Call(None, "ada", Role.ADMIN), "a", Options())).name == "a"
-    with pytest.raises(Forbidden):
-        await change_thing(Call(None, "ada", Role.VIEWER), "a", Options())
-    with pytest.raises(NotSignedIn):
-        await change_thing(Call(None), "a", Options())
 
 
 async def test_good_input(start_api):

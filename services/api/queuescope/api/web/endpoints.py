@@ -1,4 +1,4 @@
-"""Turns typed functions into routes. A function stays callable, so pages and JSON share one operation.
+"""Turns typed functions into routes. The app checks a route's role before it calls the function.
 
 After `call`, a function may take its path parameters, `query`, `body` (JSON) or `form` (each an `Input`)
 and `request`. It returns a model, None for 204, or a response of its own.
@@ -103,14 +103,8 @@ class Declaration:
     def __call__(
         self, function: Callable[Concatenate[Call, _P], Awaitable[_R]]
     ) -> Callable[Concatenate[Call, _P], Awaitable[_R]]:
-        @functools.wraps(function)
-        async def guarded(call: Call, /, *arguments: _P.args, **keywords: _P.kwargs) -> _R:
-            if self.role:
-                call.require(self.role)
-            return await function(call, *arguments, **keywords)
-
         self._endpoints.append(Endpoint(self, function))
-        return guarded
+        return function
 
 
 class Endpoints:
