@@ -70,3 +70,46 @@ def test_a_message_is_routed_only_when_one_queue_takes_it():
         None,
     ]
     assert routes.queue_for("celery_delayed_27", "0." * 28 + "feed.a") == "feeds"
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "[broker_transport_options]\nmaster_name = 'main'",
+        "[broker_transport_options.sentinel_kwargs]",
+        "[broker_use_ssl]",
+        "[task_routes]",
+        "[task_routes.'a.*']\nqueue = 'a'",
+        "[[task_queues]]\nname = 'a'",
+    ],
+)
+@pytest.mark.parametrize("line", ["store_args = false", "Store-Args = false", "port = 80"])
+def test_a_setting_below_a_table_is_refused(tmp_path, table, line):
+    file = tmp_path / "queuescope.toml"
+    file.write_text(f"{table}\n{line}\n")
+    with pytest.raises(InvalidInput, match=f"{line.split()[0]} .* Move it above the first table"):
+        load_settings({}, file, {})
+
+
+def test_a_queue_may_share_a_settings_name(tmp_path):
+    file = tmp_path / "queuescope.toml"
+    file.write_text("[task_queues.host]\nrouting_key = 'host'\n")
+    assert configured_queues(load_settings({}, file, {}).task_queues) == {"host"}
+
+
+def test_the_broker_is_the_one_that_workers_read_from(tmp_path, monkeypatch):
+    (tmp_path / "split_app.py").write_text(
+        "from celery import Celery\n"
+        "app = Celery(set_as_current=False)\n"
+        "app.conf.update(broker_read_url='amqp://read', broker_write_url='amqp://write', broker_user='ann',"
+        " broker_password='hunter2', broker_login_method='EXTERNAL', event_queue_prefix='ev')\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("CELERY_BROKER_URL", "amqp://plain")
+    app = load_settings({"celery_app": "split_app"})
+    assert (app.broker_url, app.broker_user, app.broker_password) == ("amqp://read", "ann", "hunter2")
+    assert (app.broker_login_method, app.event_queue_prefix) == ("EXTERNAL", "ev")
+    assert load_settings({}).broker_url == "amqp://plain"
+    monkeypatch.setenv("CELERY_BROKER_READ_URL", "amqp://other")
+    assert load_settings({}).broker_url == "amqp://other"
+    assert load_settings({"broker_url": "amqp://flag"}).broker_url == "amqp://flag"

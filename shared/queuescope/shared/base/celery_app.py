@@ -1,5 +1,6 @@
-"""Reads settings from a Celery app, the only user code that Queuescope ever imports."""
+"""Reads settings from a Celery app."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,12 +11,17 @@ from queuescope.shared.base.errors import InvalidInput
 from queuescope.shared.base.masking import describe_error
 
 _COPIED = (
-    "broker_url",
+    "broker_user",
+    "broker_password",
+    "broker_port",
+    "broker_vhost",
+    "broker_login_method",
     "broker_transport_options",
     "broker_use_ssl",
     "task_default_queue",
     "task_routes",
     "event_exchange",
+    "event_queue_prefix",
     "control_exchange",
 )
 
@@ -24,7 +30,8 @@ def read_celery_app(name: str) -> dict[str, Any]:
     try:
         conf = find_app(name).conf
         values = {key: _plain(conf.get(key)) for key in _COPIED}
-        values["broker_url"] = conf.broker_url
+        # Tasks wait on the broker that workers read from. Without a read URL, this is broker_url.
+        values["broker_url"] = conf.broker_read_url
         values["task_queues"] = _plain(conf.task_queues)
     except Exception as error:
         raise InvalidInput(f"Cannot load the Celery app {name!r}: {describe_error(error)}") from None
@@ -37,6 +44,8 @@ def _plain(value: Any) -> Any:
     """Keeps what JSON can hold. Router functions become None, so they are never called."""
     if isinstance(value, Queue):
         return value.name
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | range):

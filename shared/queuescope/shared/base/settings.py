@@ -45,12 +45,18 @@ class Settings(BaseModel):
 
     broker_url: Annotated[str | None, BeforeValidator(_join_urls)] = Field(None, repr=False)
     celery_app: str | None = None
+    broker_user: str | None = None
+    broker_password: str | None = Field(None, repr=False)
+    broker_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    broker_vhost: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
+    broker_login_method: str | None = None
     broker_transport_options: Annotated[dict[str, Any], _JsonText] = Field({}, repr=False)
     broker_use_ssl: Annotated[bool | dict[str, Any], _JsonText] = Field(False, repr=False)
     task_default_queue: str = "celery"
     task_queues: Annotated[list[str | dict[str, Any]] | dict[str, Any], _JsonText] = []
     task_routes: Annotated[list[Any] | dict[str, Any], _JsonText] = []
     event_exchange: str = "celeryev"
+    event_queue_prefix: str = "celeryev"
     control_exchange: str = "celery"
     rabbitmq_management_url: str | None = Field(None, repr=False)
     bus_url: str | None = Field(None, repr=False)
@@ -95,13 +101,15 @@ def load_settings(
 ) -> Settings:
     values = _from_file(config_file) if config_file else {}
     values |= _from_environment(environ) | _given(flags)
-    if environ.get("CELERY_BROKER_URL", "").strip():
-        values.setdefault("broker_url", environ["CELERY_BROKER_URL"].strip())
     if app_name := values.get("celery_app"):
         # Importing Celery costs a tenth of a second and 20 MB, so only -A pays for it.
         from queuescope.shared.base.celery_app import read_celery_app
 
         values = read_celery_app(str(app_name)) | values
+    else:
+        # As in Celery. Tasks wait on the broker that workers read from.
+        for name in ("CELERY_BROKER_READ_URL", "CELERY_BROKER_URL"):
+            values = _given({"broker_url": environ.get(name)}) | values
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
@@ -136,9 +144,30 @@ def _from_file(path: Path) -> dict[str, Any]:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InvalidInput(f"Cannot read {path} as UTF-8 TOML: {error}") from None
-    values = {name.strip().lower().replace("-", "_"): value for name, value in document.items()}
+    values = {_setting_name(name): value for name, value in document.items()}
     _refuse_unknown(values, str(path), str)
+    for name, value in values.items():
+        _refuse_misplaced(name, value, path)
     return _given(values)
+
+
+def _setting_name(written: str) -> str:
+    return written.strip().lower().replace("-", "_")
+
+
+def _refuse_misplaced(table: str, content: Any, path: Path) -> None:
+    """In TOML, every line below a [table] heading belongs to that table."""
+    for item in content if isinstance(content, list) else ():
+        _refuse_misplaced(table, item, path)
+    for key, value in content.items() if isinstance(content, dict) else ():
+        # A queue or a task may share a setting's name, and has a table as its value.
+        names_a_queue = table in ("task_queues", "task_routes") and isinstance(value, dict)
+        if _setting_name(key) in Settings.model_fields and not names_a_queue:
+            raise InvalidInput(
+                f"The setting {key} in {path} stands below [{table}], which makes it a part of that table. "
+                "Move it above the first table."
+            )
+        _refuse_misplaced(f"{table}.{key}", value, path)
 
 
 def _refuse_unknown(names: Iterable[str], source: str, spell: Callable[[str], str]) -> None:
