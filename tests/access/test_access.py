@@ -24,7 +24,8 @@ async def signed_in(api, username):
 
 
 def test_only_signing_in_is_anonymous():
-    assert {each.path for each in ENDPOINTS if each.role is None} <= {"/api/auth/login", "/login"}
+    signing_in = {"/api/auth/login", "/login", "/login/sso", "/login/callback"}
+    assert {each.path for each in ENDPOINTS if each.role is None} <= signing_in
 
 
 def test_viewers_change_nothing_but_their_own_sign_in():

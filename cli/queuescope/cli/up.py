@@ -26,7 +26,7 @@ from queuescope.shared.brokers import open_broker
 def up(settings: Settings) -> None:
     """Run all three services and, without a database URL, a private PostgreSQL."""
     exit_on_signals()
-    with running_everything(settings, make_admin=not settings.admin_token) as parts:
+    with running_everything(settings, make_admin=settings.needs_first_admin) as parts:
         keep_running(parts)
 
 

@@ -36,7 +36,7 @@ async def _prepare_database(context: Context) -> None:
     while True:
         await wait_for_schema(context.database, trouble)
         try:
-            admin = None if context.settings.admin_token else await ensure_first_admin(context.database)
+            admin = await ensure_first_admin(context.database) if context.settings.needs_first_admin else None
         except DatabaseUnavailable as error:
             trouble.report(error)
             await asyncio.sleep(1)

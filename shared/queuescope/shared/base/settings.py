@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal
 
 import orjson
 import platformdirs
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
 
 from queuescope.shared.base.errors import InvalidInput
+from queuescope.shared.base.sign_in_settings import SignInSettings
 
 ENV_PREFIX = "QUEUESCOPE_"
 # Read by the command line itself.
@@ -40,7 +41,7 @@ _LowerCase = BeforeValidator(lambda value: str(value).lower())
 _NotNegative = Annotated[float, Field(ge=0, le=1_000_000)]
 
 
-class Settings(BaseModel):
+class Settings(SignInSettings):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     broker_url: Annotated[str | None, BeforeValidator(_join_urls)] = Field(None, repr=False)
@@ -82,6 +83,10 @@ class Settings(BaseModel):
     store_args: bool = True
     queue_browser_amqp: bool = False
 
+    @property
+    def needs_first_admin(self) -> bool:
+        return self.password_sign_in and not self.admin_token
+
     def require_broker_url(self) -> str:
         if not self.broker_url:
             raise InvalidInput("No broker is set. Pass --broker, or set QUEUESCOPE_BROKER_URL.")
@@ -115,7 +120,8 @@ def load_settings(
     except ValidationError as error:
         problem = error.errors()[0]
         reason = problem["msg"].removeprefix("Value error, ")
-        raise InvalidInput(f"The setting {problem['loc'][0]} is invalid: {reason}.") from None
+        which = f"The setting {problem['loc'][0]} is invalid: " if problem["loc"] else ""
+        raise InvalidInput(f"{which}{reason}.") from None
 
 
 def _given(values: Mapping[str, Any]) -> dict[str, Any]:

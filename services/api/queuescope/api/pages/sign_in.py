@@ -4,13 +4,14 @@ import re
 
 from aiohttp import web
 
-from queuescope.api.features.access import sessions
+from queuescope.api.features.access import sessions, single_sign_on
+from queuescope.api.features.access.single_sign_on import ProviderAnswer
 from queuescope.api.pages.frame import Pages, link, redirect, render
 from queuescope.api.web.context import Call
 from queuescope.api.web.failures import Failure, describe_failure
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
-from queuescope.shared.base.errors import InvalidInput, NotSignedIn, Throttled
+from queuescope.shared.base.errors import Forbidden, InvalidInput, NotSignedIn, Throttled
 
 routes = Pages()
 
@@ -39,11 +40,24 @@ async def sign_in(call: Call, request: web.Request, query: Destination, form: Si
     response = _go_on(call, query)
     try:
         await sessions.sign_in(call.context, sessions.Credentials.parse(form.model_dump()), request, response)
-    except (InvalidInput, NotSignedIn, Throttled) as error:
-        response = render(
-            Call(call.context), "sign_in", next=query.next, username=form.username, error=str(error)
-        )
-        response.set_status(describe_failure(error, request, signed_in=False).status)
+    except (Forbidden, InvalidInput, NotSignedIn, Throttled) as error:
+        return _try_again(call, request, error, query.next, form.username)
+    return response
+
+
+@routes.get("/login/sso", role=None)
+async def leave_for_provider(call: Call, request: web.Request, query: Destination) -> web.Response:
+    return await single_sign_on.leave_for_provider(call.context, request, query.next)
+
+
+@routes.get("/login/callback", role=None)
+async def return_from_provider(call: Call, request: web.Request, query: ProviderAnswer) -> web.Response:
+    response = redirect("")
+    try:
+        path = await single_sign_on.return_from_provider(call.context, request, query, response)
+    except (Forbidden, NotSignedIn) as error:
+        return _try_again(call, request, error)
+    response.headers["Location"] = _own_link(call, path)
     return response
 
 
@@ -68,5 +82,17 @@ async def render_failure(call: Call, request: web.Request, failure: Failure) -> 
     return response
 
 
+def _try_again(
+    call: Call, request: web.Request, error: Exception, next_path: str = "/", username: str = ""
+) -> web.Response:
+    response = render(Call(call.context), "sign_in", next=next_path, username=username, error=str(error))
+    response.set_status(describe_failure(error, request, signed_in=False).status)
+    return response
+
+
+def _own_link(call: Call, path: str) -> str:
+    return link(call, path if _OWN_PATH.fullmatch(path) else "/")
+
+
 def _go_on(call: Call, destination: Destination) -> web.Response:
-    return redirect(link(call, destination.next if _OWN_PATH.fullmatch(destination.next) else "/"))
+    return redirect(_own_link(call, destination.next))

@@ -64,6 +64,11 @@ class Call:
     # How old a reading of the broker may be. Pages set it, so that fifty open ones cost what two do.
     max_age_seconds: float = 0
 
+    @property
+    def is_vouched_for(self) -> bool:
+        """By an identity provider or a proxy."""
+        return self.username.startswith("sso:")
+
     def may(self, role: Role) -> bool:
         return self.role is not None and self.role.includes(role)
 

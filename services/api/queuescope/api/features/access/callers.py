@@ -7,6 +7,7 @@ from aiohttp import web
 from queuescope.api.features.access.hashing import hash_secret
 from queuescope.api.features.access.sessions import resume_session
 from queuescope.api.features.access.tokens import ADMIN_TOKEN_NAME, use_token
+from queuescope.api.features.access.trusted_proxy import vouched_for
 from queuescope.api.web.browsers import SESSION_COOKIE, refuse_cross_site_write
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.roles import Role
@@ -19,6 +20,8 @@ async def identify_caller(context: Context, request: web.Request) -> Call:
     if scheme.lower() == "bearer":
         return await _identify_token(context, secret.strip())
     refuse_cross_site_write(request)
+    if person := vouched_for(context.settings, request):
+        return person.admit(context)
     session = request.cookies.get(SESSION_COOKIE)
     return await resume_session(context, session) if session else Call(context)
 

@@ -15,6 +15,7 @@ from queuescope.api.features.access.accounts import (
     change_user,
 )
 from queuescope.api.features.access.hashing import hash_secret
+from queuescope.api.features.access.identities import Person
 from queuescope.api.features.access.throttle import guess_password
 from queuescope.api.web.browsers import KNOWN_BROWSER_COOKIE, SESSION_COOKIE, set_cookie
 from queuescope.api.web.context import Call, Context
@@ -46,6 +47,8 @@ async def sign_in(
     context: Context, credentials: Credentials, request: web.Request, response: web.StreamResponse
 ) -> Call:
     """Sets the cookies on `response`, and returns the caller who is now signed in."""
+    if not context.settings.password_sign_in:
+        raise Forbidden("Signing in with a password is turned off.")
     database, username = context.database, credentials.username
     password_hash = await database.fetchval(_queries["password_hash"], username)
     limits = _limits(request, username, password_hash)
@@ -76,10 +79,23 @@ async def sign_out(call: Call, request: web.Request, response: web.StreamRespons
 async def resume_session(context: Context, secret: str) -> Call:
     secret_hash = hash_secret(secret)
     row = await context.database.fetchrow(_queries["find"], secret_hash)
-    return Call(context, row["username"], Role(row["role"]), secret_hash) if row else Call(context)
+    settings = context.settings
+    if row and row["username"] and settings.password_sign_in:
+        return Call(context, row["username"], Role(row["role"]), secret_hash)
+    # The rules are applied afresh, so a change to them reaches open sessions.
+    if (
+        row
+        and row["person"]
+        and settings.oidc_issuer_url
+        and (person := Person(**row["person"])).role(settings)
+    ):
+        return person.admit(context, secret_hash)
+    return Call(context)
 
 
 async def change_own_password(call: Call, change: PasswordChange) -> None:
+    if call.is_vouched_for:
+        raise InvalidInput("Your password is kept by your identity provider. Change it there.")
     if call.session_hash is None:
         raise InvalidInput("A token has no password. Sign in as a user to change that user's.")
     database = call.context.database

@@ -12,8 +12,12 @@ WITH signed_in AS (
 )
 SELECT role FROM signed_in;
 
+-- name: start_vouched
+INSERT INTO sessions (secret_hash, person, expires_at) VALUES ($1, $2, now() + $3::interval);
+
 -- name: find
-SELECT username, role FROM sessions JOIN users USING (username) WHERE secret_hash = $1 AND expires_at > now();
+SELECT username, role, person FROM sessions LEFT JOIN users USING (username)
+WHERE secret_hash = $1 AND expires_at > now();
 
 -- name: end
 DELETE FROM sessions WHERE secret_hash = $1;
