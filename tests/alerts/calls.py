@@ -17,10 +17,24 @@ async def rule_of(api, kind):
 
 
 async def change_rule(api, kind, channels=None, **parameters):
-    """Changes the default rule of that kind."""
+    """Changes the default rule of that kind, and has it open and resolve at once."""
     path = f"{RULES}/{(await rule_of(api, kind))['id']}"
-    status, rule = await api.request("PATCH", path, json={"parameters": parameters, "channels": channels})
+    status, rule = await api.request(
+        "PATCH",
+        path,
+        json={
+            "parameters": parameters,
+            "channels": channels,
+            "open_after_seconds": 0,
+            "resolve_after_seconds": 0,
+        },
+    )
     assert status == 200, rule
+
+
+async def hurry_rules(api):
+    for rule in (await api.get(RULES))["items"]:
+        await change_rule(api, rule["kind"])
 
 
 async def incidents_of(api, kind):

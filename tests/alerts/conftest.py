@@ -34,13 +34,14 @@ class HttpReceiver:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}/hidden-path"
         self.posts = []
+        self.headers = {}
         self.may_answer = asyncio.Event()
         self.may_answer.set()
 
     async def handle(self, request):
         self.posts.append(Posted(dict(request.headers), await request.read()))
         await self.may_answer.wait()
-        return web.Response(status=self.status, text=self.url, headers={"Location": self.url})
+        return web.Response(status=self.status, text=self.url, headers={"Location": self.url} | self.headers)
 
     @property
     def events(self):

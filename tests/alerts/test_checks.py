@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from queuescope.sampler.alerts.checks import Assessment, Check, check_rule, judge_growth
 from queuescope.sampler.alerts.facts import AlertFacts
-from queuescope.sampler.alerts.transitions import plan_transitions
+from queuescope.sampler.alerts.transitions import Memory, Patience, explain_unchecked, plan_transitions
 from queuescope.shared.alerts.kinds import PARAMETERS, QueueGrowing
 from queuescope.shared.brokers.health import BrokerHealth
 from queuescope.shared.doctor.findings import Finding, Findings
@@ -121,16 +121,14 @@ VERDICTS = [
     ("broker_unreachable", facts(), False),
     ("broker_memory", memory(80, 100), True),
     ("broker_memory", memory(79, 100), False),
-    ("broker_memory", memory(79, 0), None),
     ("broker_memory", facts(error="Down."), None),
     ("broker_memory", facts(details={"alarms": {"memory": True, "disk": False}}), True),
     ("broker_memory", facts(details={"alarms": {"memory": False, "disk": True}}), False),
-    ("broker_memory", facts(details={"management": "not configured"}), None),
+    ("broker_memory", facts(details={"management": "unreachable"}), None),
     ("ingest_stalled", facts(subscribed=()), True),
     ("ingest_stalled", facts(subscribed=(False,)), True),
     ("ingest_stalled", facts(subscribed=(False, True)), False),
     ("ingest_stalled", facts(subscribed=(False,), error="Down."), None),
-    ("ingest_stalled", facts(subscribed=(), transport="sqs", carries_events=False), None),
 ]
 
 
@@ -147,13 +145,14 @@ def test_a_pattern_chooses_queues_and_an_exact_name_is_never_a_pattern():
         return set(check_rule(PARAMETERS["queue_backlog"](), pattern, known).verdicts)
 
     assert (chosen("mail*"), chosen("mail")) == ({"mail", "mail.eu"}, {"mail"})
+    assert chosen("mail, jobs1 ,") == {"mail", "jobs1"}
     assert "jobs[1]" in chosen("jobs[1]")
 
 
 def test_a_finding_fires_from_its_own_start_and_is_unknown_where_the_doctor_is_blind():
     def plan(findings, open_subjects=()):
         check = check_rule(PARAMETERS["doctor"](), "*", facts(findings=findings))
-        return plan_transitions(check, open_subjects, {}, 120, NOW.timestamp())
+        return plan_transitions(check, open_subjects, Memory(), Patience(120, 0), NOW.timestamp())
 
     def found(key, seconds):
         since = NOW - timedelta(seconds=seconds)
@@ -171,6 +170,45 @@ def test_trouble_must_last_and_no_data_neither_opens_nor_resolves():
     course += [(True, False), (True, False), (True, True), (None, True), (None, True), (False, False)]
     opened, pending = {}, {}
     for minute, (firing, is_open) in enumerate(course):
-        plan = plan_transitions(Check({"": Assessment(firing, "Why.")}), opened, pending, 120, 60 * minute)
+        plan = plan_transitions(
+            Check({"": Assessment(firing, "Why.")}), opened, Memory(pending), Patience(120, 0), 60 * minute
+        )
         opened, pending = plan.active, plan.pending
         assert bool(opened) is is_open, minute
+
+
+@pytest.mark.parametrize(
+    ("kind", "known"),
+    [
+        ("broker_memory", memory(79, 0)),
+        ("broker_memory", facts(details={"management": "not configured"})),
+        ("ingest_stalled", facts(subscribed=(), transport="sqs", carries_events=False)),
+        ("doctor", facts(transport="sqs", carries_events=False)),
+    ],
+)
+def test_a_rule_that_cannot_apply_is_not_unchecked(kind, known):
+    check = check_rule(PARAMETERS[kind](), "*", known)
+    assert check.inapplicable and explain_unchecked(check) is None
+
+
+def follow(course):
+    """One check every 5 s, with the default patience. Gives each incident's start, opening, end and resolution."""
+    incidents, opened, memory = [], {}, Memory()
+    for step, firing in enumerate(course):
+        plan = plan_transitions(
+            Check({"": Assessment(firing, "Why.")}), opened, memory, Patience(60, 120, 15), 5 * step
+        )
+        opened, memory = plan.active, Memory(plan.pending, plan.clearing)
+        incidents += [[began, 5 * step] for began in plan.began.values()]
+        for ending in plan.resolved.values():
+            incidents[-1] += [ending.at, 5 * step]
+    return incidents
+
+
+def test_a_figure_that_hovers_at_its_limit_is_one_incident_and_a_blip_is_none():
+    assert follow([True, False] * 60 + [False] * 30) == [[0, 60, 595, 715]]
+    assert follow(([True] * 2 + [False] * 8) * 10) == []
+
+
+def test_an_incident_lasts_as_long_as_its_trouble():
+    assert follow([False] + [True] * 22 + [False] * 30) == [[5, 65, 115, 235]]

@@ -6,6 +6,7 @@ import time
 from tests.alerts.calls import (
     RULES,
     change_rule,
+    hurry_rules,
     incidents_of,
     rule_of,
     wait_for_incident,
@@ -35,7 +36,7 @@ async def test_one_message_with_no_worker_fires_the_wait_alert(broker_url, stack
     await wait_for_incident(api, "queue_wait", status="resolved", id=incident["id"])
 
 
-async def test_the_default_rules_fire_untouched(redis_server, stack, database):
+async def test_the_default_rules_fire_at_their_default_limits(redis_server, stack, database):
     redis = redis_server.client()
     redis.rpush("celery", *["{}"] * 1000)
     await database.execute(
@@ -43,6 +44,7 @@ async def test_the_default_rules_fire_untouched(redis_server, stack, database):
         "FROM generate_series(1, 12) AS n"
     )
     api = await stack(redis_server.url)
+    await hurry_rules(api)
     start = time.time() - 100
     slow = [whole_run(f"slow{n}", start, wait=70, queue="slow") for n in range(5)]
     flaky = [whole_run(f"flaky{n}", start, queue="flaky", error="Boom()" * (n < 2)) for n in range(10)]
@@ -70,6 +72,7 @@ async def test_an_outage_opens_its_own_incident_and_resolves_no_other(redis_serv
     proxy, redis = tcp_proxy(redis_server.url), redis_server.client()
     redis.rpush("celery", *["{}"] * 1000)
     api = await stack(proxy.url, services=["sampler", "api"])
+    await hurry_rules(api)
     backlog = await wait_for_incident(api, "queue_backlog", status="open")
     await wait_for_state(api, "ingest_stalled", "pending")
     await change_rule(api, "ingest_stalled", minutes=0.01)

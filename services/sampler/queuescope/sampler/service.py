@@ -37,7 +37,7 @@ async def serve(settings: Settings) -> None:
     ):
         await wait_for_schema(database, Trouble("migrate"))
         migrated = True
-        async with delivering(database, min(settings.worker_poll_interval_seconds / 2, 1)):
+        async with delivering(settings, database, min(settings.worker_poll_interval_seconds / 2, 1)):
             await lead(database, partial(_jobs, settings, database, broker))
 
 

@@ -22,6 +22,7 @@ _MinRuns = Annotated[int, Field(ge=1, description="The fewest runs to judge by")
 
 class Parameters(BaseModel):
     takes_queue_pattern: ClassVar[bool] = True
+    needs_workers: ClassVar[bool] = False
 
     @field_validator("*", mode="before")
     @classmethod
@@ -72,6 +73,7 @@ class BrokerMemory(Parameters):
 class FailureRate(Parameters):
     """Too many of a queue's runs fail."""
 
+    needs_workers = True
     percent: float = Field(20, gt=0, le=100, description="Percent of the runs that succeeded or failed")
     minutes: _WindowMinutes = 15
     min_runs: _MinRuns = 10
@@ -80,11 +82,14 @@ class FailureRate(Parameters):
 class DoctorFinding(Lasting):
     """The doctor has a finding."""
 
+    needs_workers = True
+
 
 class IngestStalled(Lasting):
     """No ingest replica is listening for events."""
 
     takes_queue_pattern = False
+    needs_workers = True
 
 
 PARAMETERS: dict[RuleKind, type[Parameters]] = {

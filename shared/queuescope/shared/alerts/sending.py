@@ -5,6 +5,7 @@ import os
 import socket
 import ssl
 import time
+from email.utils import parsedate_to_datetime
 from http.client import responses
 from typing import Any
 
@@ -12,10 +13,25 @@ import aiohttp
 import aiosmtplib
 from pydantic import BaseModel, Field
 
-from queuescope.shared.alerts.notices import Notice, email_message, slack_body, webhook_headers
-from queuescope.shared.alerts.targets import TARGETS, ChannelKind, EmailTarget, SlackTarget, WebhookTarget
+from queuescope.shared.alerts.notices import (
+    Notice,
+    email_message,
+    pagerduty_events,
+    slack_body,
+    webhook_headers,
+)
+from queuescope.shared.alerts.targets import (
+    TARGETS,
+    ChannelKind,
+    EmailTarget,
+    PagerDutyTarget,
+    SlackTarget,
+    WebhookTarget,
+)
 
 SEND_SECONDS = 10
+_PAGERDUTY_URL = "https://events.pagerduty.com/v2/enqueue"
+_LONGEST_RETRY_AFTER_SECONDS = 6 * 3600
 
 _SMTP_STEPS = {
     aiosmtplib.SMTPAuthenticationError: "the username and password",
@@ -27,6 +43,7 @@ _SMTP_STEPS = {
 class Outcome(BaseModel):
     delivered: bool
     error: str | None = Field(None, description="Also set when an email reached only some of its recipients.")
+    retry_after_seconds: float | None = Field(None, exclude=True)
 
 
 async def send_notice(kind: ChannelKind, stored_target: dict[str, Any], notice: Notice) -> Outcome:
@@ -38,6 +55,11 @@ async def send_notice(kind: ChannelKind, stored_target: dict[str, Any], notice: 
                 return await _mail(target, notice)
             if isinstance(target, SlackTarget):
                 return await _post(target.url, slack_body(notice), {})
+            if isinstance(target, PagerDutyTarget):
+                for event in pagerduty_events(notice, target.routing_key):
+                    if not (outcome := await _post(target.url or _PAGERDUTY_URL, event, {})).delivered:
+                        break
+                return outcome
             assert isinstance(target, WebhookTarget)
             body = notice.model_dump_json().encode()
             return await _post(
@@ -50,12 +72,29 @@ async def send_notice(kind: ChannelKind, stored_target: dict[str, Any], notice: 
 async def _post(url: str, body: bytes, headers: dict[str, str]) -> Outcome:
     headers = {"Content-Type": "application/json", "User-Agent": "Queuescope"} | headers
     async with aiohttp.request("POST", url, data=body, headers=headers, allow_redirects=False) as response:
-        status = response.status
+        status, retry_after = response.status, response.headers.get("Retry-After", "")
     if 200 <= status < 300:
         return Outcome(delivered=True)
     answer = f"{status} {responses.get(status, '')}".strip()
     advice = " Redirects are not followed, so give the final URL." if 300 <= status < 400 else ""
-    return Outcome(delivered=False, error=f"The receiver answered {answer}.{advice}")
+    return Outcome(
+        delivered=False,
+        error=f"The receiver answered {answer}.{advice}",
+        retry_after_seconds=_seconds_until(retry_after),
+    )
+
+
+def _seconds_until(retry_after: str) -> float | None:
+    """The header holds seconds or a date."""
+    try:
+        seconds = (
+            int(retry_after)
+            if retry_after.isdigit()
+            else parsedate_to_datetime(retry_after).timestamp() - time.time()
+        )
+    except (ValueError, OverflowError):
+        return None
+    return min(max(seconds, 0), _LONGEST_RETRY_AFTER_SECONDS)
 
 
 async def _mail(target: EmailTarget, notice: Notice) -> Outcome:

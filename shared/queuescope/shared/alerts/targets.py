@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from yarl import URL
 
-ChannelKind = Literal["webhook", "slack", "email"]
+ChannelKind = Literal["webhook", "slack", "email", "pagerduty"]
 SmtpSecurity = Literal["starttls", "tls", "none"]
 # Some mail services use the API key as the username too.
-SECRET_FIELDS = ("url", "secret", "smtp_username", "smtp_password")
+SECRET_FIELDS = ("url", "secret", "routing_key", "smtp_username", "smtp_password")
 
 _HOST = re.compile(
     r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*", re.ASCII | re.IGNORECASE
@@ -45,6 +45,12 @@ def _valid_address(typed: str) -> str:
     return address
 
 
+def _valid_routing_key(typed: str) -> str:
+    if not re.fullmatch(r"[0-9A-Za-z]{32}", key := typed.strip()):
+        raise ValueError("it must be the 32-character integration key of an Events API v2 integration")
+    return key
+
+
 _Url = Annotated[str, Field(max_length=2000, repr=False), AfterValidator(_valid_url)]
 _Secret = Annotated[str | None, Field(max_length=1000, repr=False)]
 _Address = Annotated[str, Field(max_length=320), AfterValidator(_valid_address)]
@@ -61,6 +67,12 @@ class WebhookTarget(Target):
 
 class SlackTarget(Target):
     url: _Url
+
+
+class PagerDutyTarget(Target):
+    routing_key: Annotated[str, Field(repr=False), AfterValidator(_valid_routing_key)]
+    # For the EU region, or a service that speaks the same API.
+    url: Annotated[str, Field(max_length=2000), AfterValidator(_valid_url)] | None = Field(None, repr=False)
 
 
 class EmailTarget(Target):
@@ -88,4 +100,5 @@ TARGETS: dict[ChannelKind, type[Target]] = {
     "webhook": WebhookTarget,
     "slack": SlackTarget,
     "email": EmailTarget,
+    "pagerduty": PagerDutyTarget,
 }

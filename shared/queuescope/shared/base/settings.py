@@ -66,6 +66,7 @@ class Settings(SignInSettings):
     database_url: str | None = Field(None, repr=False)
     data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = platformdirs.user_data_path("queuescope")
 
+    environment: Annotated[str, Field(max_length=40)] | None = None
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     url_prefix: Annotated[str, Field(pattern=r"^[\w/.~-]*$"), AfterValidator(_as_url_prefix)] = ""

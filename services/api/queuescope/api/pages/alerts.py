@@ -7,8 +7,8 @@ from pydantic import ConfigDict
 
 from queuescope.api.features.alerts import channels, incidents, rules
 from queuescope.api.features.alerts.channels import ChannelChange, NewChannel
-from queuescope.api.features.alerts.incidents import IncidentQuery
-from queuescope.api.features.alerts.rules import NewRule, RuleChange
+from queuescope.api.features.alerts.incidents import IncidentQuery, read_incident
+from queuescope.api.features.alerts.rules import NewRule, RuleChange, Silence, read_rule, silence_rule
 from queuescope.api.pages.frame import Confirmable, Pages, ask, done, link, render
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
@@ -33,6 +33,12 @@ class RuleForm(Confirmable):
     queue_pattern: str = EVERY_QUEUE
     channels: list[int] = []
     enabled: bool = False
+    open_after_seconds: float | None = None
+    resolve_after_seconds: float | None = None
+
+
+class SilenceForm(Confirmable, Silence):
+    pass
 
 
 class ChannelChoice(Input):
@@ -52,6 +58,22 @@ async def incidents_page(call: Call, query: IncidentQuery) -> web.Response:
     )
 
 
+@routes.page("/alerts/incidents/{incident_id}")
+async def incident_page(call: Call, incident_id: int) -> web.Response:
+    incident = await read_incident(call.context, incident_id)
+    rule = await read_rule(call.context, incident.rule_id) if incident.rule_id else None
+    return render(call, "incident", incident=incident, rule=rule)
+
+
+@routes.post("/alerts/rules/{rule_id}/silence", role=Role.OPERATOR)
+async def silence(call: Call, rule_id: int, form: SilenceForm) -> web.Response:
+    rule = await read_rule(call.context, rule_id)
+    if not (form.confirmed or rule.silenced_until):
+        return render(call, "sheets/silence", rule=rule)
+    rule = await silence_rule(call, rule_id, Silence(minutes=form.minutes if form.confirmed else 0))
+    return done(call, f"Silenced {rule.name}" if rule.silenced_until else f"{rule.name} notifies again")
+
+
 @routes.page("/alerts/rules")
 async def rules_page(call: Call) -> web.Response:
     return render(call, "rules", rules=await rules.list_rules(call.context), **await _rule_choices(call))
@@ -66,8 +88,15 @@ async def channels_page(call: Call) -> web.Response:
 async def save_rule(call: Call, query: RuleChoice, form: RuleForm) -> web.Response:
     if not form.confirmed:
         stored = await rules.read_rule(call.context, query.id) if query.id else None
-        return render(call, "sheets/rule", rule=stored, query=query, **await _rule_choices(call))
-    values = form.model_dump(include={"name", "queue_pattern", "channels", "enabled"})
+        return render(
+            call,
+            "sheets/rule",
+            rule=stored,
+            query=query,
+            defaults=NewRule.model_fields,
+            **await _rule_choices(call),
+        )
+    values = form.model_dump(include=set(RuleForm.model_fields) - {"confirmed"}, exclude_none=True)
     values |= {"kind": query.kind, "parameters": form.model_extra}
     if query.id:
         rule = await rules.change_rule(call, query.id, RuleChange.parse(values))
@@ -114,6 +143,8 @@ async def save_channel(call: Call, query: ChannelChoice, form: ChannelForm) -> w
 @routes.post("/alerts/channels/{channel_id}/test", role=Role.ADMIN)
 async def send_test(call: Call, channel_id: int) -> web.Response:
     outcome = await channels.send_test(call, channel_id)
+    if outcome.delivered and outcome.error:
+        return done(call, "The test reached only some recipients", outcome.error)
     return done(
         call, f"The test was {'delivered' if outcome.delivered else 'not delivered'}", outcome.error or ""
     )

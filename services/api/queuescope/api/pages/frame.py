@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 import jinja2
 from aiohttp import web
 
+from queuescope.api.features.alerts.incidents import open_incidents
 from queuescope.api.pages.formats import FILTERS
 from queuescope.api.web.assets import asset_link
 from queuescope.api.web.context import Call
@@ -35,9 +36,9 @@ class Pages(Endpoints):
         def declare(function: _Handler) -> _Handler:
             @functools.wraps(function)
             async def sharing_readings(call: Call, /, **arguments: Any) -> web.Response:
-                response = await function(
-                    dataclasses.replace(call, max_age_seconds=MAX_AGE_SECONDS), **arguments
-                )
+                surroundings = {"incidents": await open_incidents(call.context).get(MAX_AGE_SECONDS)}
+                call = dataclasses.replace(call, max_age_seconds=MAX_AGE_SECONDS, surroundings=surroundings)
+                response = await function(call, **arguments)
                 response.enable_compression()
                 return response
 

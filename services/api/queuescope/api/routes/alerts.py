@@ -58,6 +58,12 @@ async def delete_rule(call: Call, rule_id: int) -> None:
     await rules.delete_rule(call, rule_id)
 
 
+@routes.post("/api/alerts/rules/{rule_id}/silence", role=Role.OPERATOR)
+async def silence_rule(call: Call, rule_id: int, body: rules.Silence) -> Rule:
+    """Incidents still open meanwhile. Channels hear of those that are open when the silence ends."""
+    return await rules.silence_rule(call, rule_id, body)
+
+
 @routes.get("/api/alerts/channels", role=Role.VIEWER)
 async def list_channels(call: Call) -> ChannelList:
     return ChannelList(items=await channels.list_channels(call.context.database))
@@ -80,7 +86,7 @@ async def change_channel(call: Call, channel_id: int, body: ChannelChange) -> Ch
 
 @routes.delete("/api/alerts/channels/{channel_id}", role=Role.ADMIN)
 async def delete_channel(call: Call, channel_id: int) -> None:
-    """Also takes it off every rule, and drops its deliveries."""
+    """Also takes it off every rule, and stops its deliveries. Their history stays."""
     await channels.delete_channel(call, channel_id)
 
 
@@ -94,3 +100,8 @@ async def send_test(call: Call, channel_id: int) -> Outcome:
 async def list_incidents(call: Call, query: IncidentQuery) -> IncidentPage:
     """The open ones first, then the most recently resolved."""
     return await incidents.list_incidents(call.context, query)
+
+
+@routes.get("/api/alerts/incidents/{incident_id}", role=Role.VIEWER)
+async def read_incident(call: Call, incident_id: int) -> incidents.Incident:
+    return await incidents.read_incident(call.context, incident_id)

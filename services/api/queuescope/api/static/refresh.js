@@ -30,7 +30,7 @@
     // The session has ended, and the redirect leads to sign-in.
     if (response.redirected) location.assign(response.url);
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (response.ok && fresh.getElementById("page")) return fresh.getElementById("page");
+    if (response.ok && fresh.getElementById("page")) return fresh;
     throw new Error(fresh.getElementById("failure")?.textContent ?? `The answer had status ${response.status}.`);
   }
 
@@ -44,7 +44,8 @@
       const reason = fresh.name === "Error" ? fresh.message : "Queuescope does not answer.";
       stale.textContent = `These figures are stale, from ${updatedAt.toISOString().slice(11, 19)} UTC. ${reason}`;
     } else {
-      Idiomorph.morph(page, [...fresh.childNodes], { morphStyle: "innerHTML", callbacks });
+      Idiomorph.morph(page, [...fresh.getElementById("page").childNodes], { morphStyle: "innerHTML", callbacks });
+      for (const part of fresh.querySelectorAll("[data-refreshed]")) document.getElementById(part.id)?.replaceWith(part);
       updatedAt = new Date();
       document.dispatchEvent(new Event("page:refreshed"));
     }

@@ -1,6 +1,6 @@
 """What a route is given: the service's resources, and who is calling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
@@ -63,6 +63,8 @@ class Call:
     session_hash: bytes | None = field(default=None, repr=False)
     # How old a reading of the broker may be. Pages set it, so that fifty open ones cost what two do.
     max_age_seconds: float = 0
+    # What the frame around a page shows.
+    surroundings: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def is_vouched_for(self) -> bool:

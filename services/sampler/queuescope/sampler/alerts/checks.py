@@ -26,9 +26,13 @@ class Check(NamedTuple):
     verdicts: dict[str, Assessment]
     # For a subject that has an open incident and no verdict.
     others: Assessment = Assessment(False, "The rule no longer covers it.")
+    # Why the rule can never fire as things are set up.
+    inapplicable: str | None = None
 
 
 def check_rule(parameters: kinds.Parameters, pattern: str, facts: AlertFacts) -> Check:
+    if reason := _why_inapplicable(parameters, facts):
+        return Check({}, Assessment(False, reason), inapplicable=reason)
     if isinstance(parameters, kinds.DoctorFinding):
         return _check_findings(pattern, facts)
     if not parameters.takes_queue_pattern:
@@ -52,8 +56,22 @@ def check_rule(parameters: kinds.Parameters, pattern: str, facts: AlertFacts) ->
     return check._replace(others=Assessment(None, blind) if blind else Assessment(False, _QUEUE_IS_GONE))
 
 
+def _why_inapplicable(parameters: kinds.Parameters, facts: AlertFacts) -> str | None:
+    details, transport = facts.health.details, facts.health.transport
+    if isinstance(parameters, kinds.BrokerMemory):
+        if details.get("memory", {}).get("limit_bytes") == 0:
+            return "Redis has no maxmemory to compare with."
+        if details.get("management") == "not configured":
+            return "RabbitMQ's memory alarm shows only with rabbitmq_management_url."
+    if parameters.needs_workers and not facts.carries_events:
+        return f"The {transport} transport carries no events, and does not reach workers."
+    return None
+
+
 def matches(pattern: str, queue: str) -> bool:
-    return queue == pattern or fnmatchcase(queue, pattern)
+    """A name can itself hold a comma or a bracket, so the exact name always matches."""
+    parts = (part.strip() for part in pattern.split(","))
+    return queue == pattern or any(part and (queue == part or fnmatchcase(queue, part)) for part in parts)
 
 
 def judge_growth(parameters: kinds.QueueGrowing, samples: Samples, now_seconds: float) -> Assessment:
@@ -160,8 +178,6 @@ def _memory(parameters: kinds.BrokerMemory, facts: AlertFacts) -> Assessment:
     if used is not None and limit:
         text = f"Redis uses {used / limit:.0%} of maxmemory; the limit is {parameters.percent:g}%."
         return Assessment(100 * used >= parameters.percent * limit, text)
-    if limit == 0:
-        return Assessment(None, "Redis has no maxmemory to compare with.")
     if "management" in health.details:
         return Assessment(None, f"RabbitMQ's management API is {health.details['management']}.")
     return Assessment(None, health.error or "The broker does not report its memory.")
@@ -169,8 +185,6 @@ def _memory(parameters: kinds.BrokerMemory, facts: AlertFacts) -> Assessment:
 
 def _ingest(_parameters: kinds.IngestStalled, facts: AlertFacts) -> Assessment:
     replicas = facts.ingest.replicas
-    if not facts.carries_events:
-        return Assessment(None, f"The {facts.health.transport} transport carries no events.")
     if any(replica.subscribed for replica in replicas):
         return Assessment(False, "Ingest is listening.")
     if not replicas:

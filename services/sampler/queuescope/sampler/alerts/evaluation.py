@@ -7,9 +7,9 @@ import asyncpg
 
 from queuescope.sampler.alerts.checks import Check, check_rule
 from queuescope.sampler.alerts.facts import AlertFacts
-from queuescope.sampler.alerts.transitions import explain_unchecked, plan_transitions
+from queuescope.sampler.alerts.transitions import Memory, Patience, explain_unchecked, plan_transitions
 from queuescope.shared.alerts import kinds
-from queuescope.shared.alerts.incidents import read_open_incidents, resolve_incidents
+from queuescope.shared.alerts.incidents import Ending, read_open_incidents, resolve_incidents
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.masking import cut, storable
@@ -82,39 +82,47 @@ class Evaluation:
     ) -> None:
         check = check._replace(verdicts={storable(key): verdict for key, verdict in check.verdicts.items()})
         reason = explain_unchecked(check)
-        if not (reason or check.verdicts or rule["queue_pattern"] == kinds.EVERY_QUEUE):
+        if not (reason or check.inapplicable or check.verdicts or rule["queue_pattern"] == kinds.EVERY_QUEUE):
             reason = None if isinstance(parameters, kinds.DoctorFinding) else _NO_QUEUE
-        lasting_seconds = parameters.minutes * 60 if isinstance(parameters, kinds.Lasting) else 0
         async with self._database.transaction() as connection:
-            pending = await connection.fetchval(
+            memory = await connection.fetchrow(
                 _queries["lock"],
                 rule["id"],
                 rule["updated_at"],
                 facts.taken_at,
                 fresh_seconds(self._settings),
             )
-            if pending is None:
+            if memory is None:
                 return
             open_ids = await read_open_incidents(connection, rule["id"])
-            plan = plan_transitions(check, open_ids, pending, lasting_seconds, facts.taken_at.timestamp())
+            plan = plan_transitions(
+                check, open_ids, Memory(*memory), _patience(rule, parameters), facts.taken_at.timestamp()
+            )
             await resolve_incidents(
-                connection, {open_ids[key]: _text(why) for key, why in plan.resolved.items()}
+                connection,
+                {open_ids[key]: Ending(_text(end.reason), end.at) for key, end in plan.resolved.items()},
             )
             if plan.active:
                 rows = [
                     (
                         subject,
-                        verdict.queue and storable(verdict.queue),
-                        _text(verdict.text),
-                        not verdict.firing,
+                        each.queue and storable(each.queue),
+                        _text(each.text),
+                        each.firing is None,
+                        plan.began.get(subject),
                     )
-                    for subject, verdict in plan.active.items()
+                    for subject, each in plan.active.items()
                 ]
                 await connection.execute(_queries["open_or_update"], rule["id"], *zip(*rows, strict=True))
                 await connection.execute(_queries["announce"], rule["id"])
-            await connection.execute(
-                _queries["note_check"], rule["id"], facts.taken_at, reason and _text(reason), plan.pending
-            )
+            outcome = (reason and _text(reason), check.inapplicable, plan.pending, plan.clearing)
+            await connection.execute(_queries["note_check"], rule["id"], facts.taken_at, *outcome)
+
+
+def _patience(rule: asyncpg.Record, parameters: kinds.Parameters) -> Patience:
+    if isinstance(parameters, kinds.Lasting):
+        return Patience(parameters.minutes * 60, rule["resolve_after_seconds"])
+    return Patience(rule["open_after_seconds"], rule["resolve_after_seconds"], rule["open_after_seconds"] / 4)
 
 
 def _text(text: str) -> str:

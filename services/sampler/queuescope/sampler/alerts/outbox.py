@@ -18,6 +18,7 @@ from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import DatabaseUnavailable
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.service import DRAIN_SECONDS, in_background, repeat
+from queuescope.shared.base.settings import Settings
 
 MOST_ATTEMPTS = 35
 _CLAIM_SECONDS = 3 * SEND_SECONDS
@@ -28,8 +29,8 @@ _log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def delivering(database: Database, interval_seconds: float) -> AsyncIterator[None]:
-    outbox = _Outbox(database)
+async def delivering(settings: Settings, database: Database, interval_seconds: float) -> AsyncIterator[None]:
+    outbox = _Outbox(settings, database)
     try:
         async with in_background(repeat("deliver_alerts", interval_seconds, outbox.dispatch)):
             yield
@@ -40,7 +41,8 @@ async def delivering(database: Database, interval_seconds: float) -> AsyncIterat
 class _Outbox:
     """Each channel has a task of its own, so a slow one holds up nothing but itself."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._settings = settings
         self._database = database
         self._senders: dict[int, asyncio.Task[None]] = {}
         self._stopping = False
@@ -63,7 +65,7 @@ class _Outbox:
         while not self._stopping and (
             claim := await self._database.fetchrow(_queries["claim"], channel_id, _CLAIM_SECONDS)
         ):
-            notice = Notice.model_validate(dict(claim))
+            notice = Notice.model_validate(dict(claim)).sent_from(self._settings)
             outcome = await send_notice(claim["channel_kind"], claim["target"], notice)
             if outcome.error:
                 _log.warning("delivery_failed", channel=claim["channel"], error=outcome.error)
@@ -73,7 +75,7 @@ class _Outbox:
     async def _record(self, claim: asyncpg.Record, outcome: Outcome) -> None:
         attempts = claim["attempts"]
         status = "delivered" if outcome.delivered else "pending" if attempts < MOST_ATTEMPTS else "failed"
-        pause_seconds = min(2**attempts, _LONGEST_PAUSE_SECONDS)
+        pause_seconds = max(min(2**attempts, _LONGEST_PAUSE_SECONDS), outcome.retry_after_seconds or 0)
         while True:
             try:
                 await self._database.execute(

@@ -38,7 +38,10 @@ _Kind = Annotated[ChannelKind, AnySpelling]
 
 
 class _TargetFields(Input):
-    url: str | None = Field(None, repr=False, description="Webhook and Slack. A secret.")
+    url: str | None = Field(
+        None, repr=False, description="Webhook and Slack; optional for PagerDuty. A secret."
+    )
+    routing_key: str | None = Field(None, repr=False, description="PagerDuty: the integration key. A secret.")
     secret: str | None = Field(None, repr=False, description="Webhook: the key that signs each request.")
     smtp_host: str | None = None
     smtp_port: int | None = Field(None, description="By default 587, 465 with `tls`, or 25 with `none`.")
@@ -58,7 +61,7 @@ _TARGET_FIELDS = set(_TargetFields.model_fields)
 
 
 class NewChannel(_TargetFields):
-    """A webhook or Slack needs `url`. Email needs `smtp_host`, `sender` and `recipients`."""
+    """A webhook or Slack needs `url`, PagerDuty `routing_key`, and email `smtp_host`, `sender` and `recipients`."""
 
     name: Name
     kind: _Kind
@@ -119,7 +122,9 @@ async def change_channel(call: Call, channel_id: int, change: ChannelChange) -> 
 
 async def delete_channel(call: Call, channel_id: int) -> None:
     async with call.context.database.transaction() as connection:
-        deleted = _found(await connection.fetchrow(_queries["delete"], channel_id), channel_id)
+        deleted = _found(await connection.fetchrow(_queries["lock_to_delete"], channel_id), channel_id)
+        await connection.execute(_queries["keep_history"], channel_id, deleted["name"])
+        await connection.execute(_queries["delete"], channel_id)
         await record_audit(connection, call.username, "delete_alert_channel", deleted["name"])
 
 
@@ -128,7 +133,7 @@ async def send_test(call: Call, channel_id: int) -> Outcome:
     stored = _found(await database.fetchrow(_queries["list"], channel_id), channel_id)
     summary = f"{call.username} sent this test. Nothing is wrong."
     notice = Notice(delivery_id=uuid.uuid4(), event="test", rule=stored["name"], summary=summary)
-    outcome = await send_notice(stored["kind"], stored["target"], notice)
+    outcome = await send_notice(stored["kind"], stored["target"], notice.sent_from(call.context.settings))
     await note_attempt(database, channel_id, outcome)
     await record_audit(database, call.username, "test_alert_channel", stored["name"], outcome.model_dump())
     return outcome

@@ -11,8 +11,8 @@ from queuescope.api.features.audit.log import record_audit
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import AnySpelling, Input
 from queuescope.api.web.outputs import Output
-from queuescope.shared.alerts.incidents import read_open_incidents, resolve_incidents
-from queuescope.shared.alerts.kinds import EVERY_QUEUE, PARAMETERS, RuleKind
+from queuescope.shared.alerts.incidents import Ending, read_open_incidents, resolve_incidents
+from queuescope.shared.alerts.kinds import EVERY_QUEUE, PARAMETERS, Lasting, RuleKind
 from queuescope.shared.base.database import Connection
 from queuescope.shared.base.errors import InvalidInput, NotFound
 from queuescope.shared.base.resources import load_queries
@@ -32,13 +32,26 @@ _CHECKED_PARAMETERS: dict[str, type[Input]] = {
 _Kind = Annotated[RuleKind, AnySpelling]
 _Pattern = Annotated[
     str,
-    Field(max_length=300, description="A queue's name, or a pattern with `*`, `?` and `[…]`."),
+    Field(max_length=300, description="Names, or patterns with `*`, `?` and `[…]`, separated by commas."),
     AfterValidator(lambda typed: typed.strip() or EVERY_QUEUE),
 ]
 _Parameters = Annotated[
     dict[str, Any], Field(description="Numbers; `/api/alerts/kinds` lists them. Null means the default.")
 ]
 _Channels = Annotated[list[int], Field(max_length=100, description="The ids of the channels to notify.")]
+
+
+_OpenAfter = Annotated[
+    float,
+    Field(
+        ge=0, le=86_400, description="How long trouble must last. A kind whose `minutes` say that ignores it."
+    ),
+]
+_ResolveAfter = Annotated[float, Field(ge=0, le=86_400, description="How long it must stay clear.")]
+
+
+class Silence(Input):
+    minutes: float = Field(60, ge=0, le=30 * 1440, description="0 ends the silence.")
 
 
 class NewRule(Input):
@@ -48,6 +61,8 @@ class NewRule(Input):
     parameters: _Parameters = {}
     channels: _Channels = []
     enabled: bool = True
+    open_after_seconds: _OpenAfter = 60
+    resolve_after_seconds: _ResolveAfter = 120
 
 
 class RuleChange(Input):
@@ -59,6 +74,8 @@ class RuleChange(Input):
     parameters: _Parameters | None = None
     channels: _Channels | None = None
     enabled: bool | None = None
+    open_after_seconds: _OpenAfter | None = None
+    resolve_after_seconds: _ResolveAfter | None = None
 
 
 class Rule(Output):
@@ -69,8 +86,13 @@ class Rule(Output):
     parameters: dict[str, int | float]
     channels: list[int]
     enabled: bool
-    state: Literal["ok", "pending", "firing", "could_not_check", "disabled"]
-    reason: str | None = Field(description="Why all or part of the rule could not be checked.")
+    open_after_seconds: float
+    resolve_after_seconds: float
+    silenced_until: datetime | None
+    state: Literal["ok", "pending", "firing", "could_not_check", "not_applicable", "disabled"]
+    reason: str | None = Field(
+        description="Why all or part of the rule could not be checked, or why it cannot apply."
+    )
     open_incidents: int
     checked_at: datetime | None
 
@@ -85,6 +107,7 @@ class Kind(Output):
     kind: RuleKind
     description: str
     takes_queue_pattern: bool
+    lasts_by_minutes: bool = Field(description="Its `minutes` take the place of `open_after_seconds`.")
     parameters: list[KindParameter]
 
 
@@ -93,6 +116,7 @@ KINDS = [
         kind=kind,
         description=inspect.getdoc(model) or "",
         takes_queue_pattern=model.takes_queue_pattern,
+        lasts_by_minutes=issubclass(model, Lasting),
         parameters=[
             KindParameter(name=name, description=field.description or "", default=field.default)
             for name, field in model.model_fields.items()
@@ -110,13 +134,15 @@ async def list_rules(context: Context, rule_id: int | None = None) -> list[Rule]
             "disabled": not row["enabled"],
             "firing": row["open_incidents"] > row["unchecked_incidents"] and row["checked_lately"],
             "could_not_check": reason,
+            "not_applicable": row["inapplicable_reason"],
             "pending": row["pending"],
             "ok": True,
         }
         worked_out = {
             "parameters": PARAMETERS[row["kind"]].model_validate(row["parameters"]).model_dump(),
             "state": next(state for state, holds in states.items() if holds),
-            "reason": reason if row["enabled"] else None,
+            "reason": reason or row["inapplicable_reason"] if row["enabled"] else None,
+            "silenced_until": row["silenced_until"] if row["is_silenced"] else None,
         }
         rules.append(Rule.model_validate(dict(row) | worked_out))
     return rules
@@ -157,6 +183,16 @@ async def change_rule(call: Call, rule_id: int, change: RuleChange) -> Rule:
     return await read_rule(call.context, rule_id)
 
 
+async def silence_rule(call: Call, rule_id: int, silence: Silence) -> Rule:
+    async with call.context.database.transaction() as connection:
+        if not (
+            name := await connection.fetchval(_queries["silence"], rule_id, silence.minutes * 60 or None)
+        ):
+            raise _not_found(rule_id)
+        await record_audit(connection, call.username, "silence_alert_rule", name, silence.model_dump())
+    return await read_rule(call.context, rule_id)
+
+
 async def delete_rule(call: Call, rule_id: int) -> None:
     async with call.context.database.transaction() as connection:
         rule = await _lock(connection, rule_id)
@@ -173,7 +209,14 @@ def _checked(rule: NewRule) -> NewRule:
 
 
 def _columns(rule: NewRule) -> tuple[Any, ...]:
-    return rule.name, rule.queue_pattern, rule.parameters, rule.enabled
+    return (
+        rule.name,
+        rule.queue_pattern,
+        rule.parameters,
+        rule.enabled,
+        rule.open_after_seconds,
+        rule.resolve_after_seconds,
+    )
 
 
 async def _lock(connection: Connection, rule_id: int) -> NewRule:
@@ -184,6 +227,7 @@ async def _lock(connection: Connection, rule_id: int) -> NewRule:
 
 async def _set_channels(connection: Connection, rule_id: int, channel_ids: list[int]) -> None:
     await connection.execute(_queries["clear_channels"], rule_id)
+    await connection.execute(_queries["cancel_deliveries"], rule_id, channel_ids)
     added = await connection.fetch(_queries["add_channels"], rule_id, channel_ids)
     if missing := set(channel_ids) - {row["channel_id"] for row in added}:
         raise InvalidInput(f"The field channels is invalid: there is no channel with the id {min(missing)}.")
@@ -191,7 +235,7 @@ async def _set_channels(connection: Connection, rule_id: int, channel_ids: list[
 
 async def _resolve_all(connection: Connection, rule_id: int, reason: str) -> None:
     incidents = await read_open_incidents(connection, rule_id)
-    await resolve_incidents(connection, dict.fromkeys(incidents.values(), reason))
+    await resolve_incidents(connection, dict.fromkeys(incidents.values(), Ending(reason)))
 
 
 def _not_found(rule_id: int) -> NotFound:

@@ -16,7 +16,15 @@ WITH hurried AS (
     UPDATE alert_deliveries SET next_attempt_at = least(next_attempt_at, now())
     WHERE channel_id = $1 AND status = 'pending'
 )
-UPDATE alert_channels SET name = $2, target = $3 WHERE id = $1;
+UPDATE alert_channels SET name = $2, target = $3, quiet_until = NULL WHERE id = $1;
+
+-- name: lock_to_delete
+SELECT name FROM alert_channels WHERE id = $1 FOR UPDATE;
+
+-- name: keep_history
+UPDATE alert_deliveries
+SET deleted_channel_name = $2, status = CASE status WHEN 'pending' THEN 'cancelled' ELSE status END
+WHERE channel_id = $1;
 
 -- name: delete
-DELETE FROM alert_channels WHERE id = $1 RETURNING name;
+DELETE FROM alert_channels WHERE id = $1;
