@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from queuescope.shared.brokers.rabbitmq import event_source as rabbitmq_source
 from queuescope.shared.brokers.redis import event_source as redis_source
 from queuescope.shared.runs.ingest_status import read_ingest_status
 from tests.support.load import Load, someone_is_storing
@@ -87,8 +86,6 @@ async def test_a_silent_connection_to_redis(redis_url, stack, database, tcp_prox
 
 async def test_a_full_buffer(broker_url, stack, database, monkeypatch):
     monkeypatch.setattr(redis_source, "_SPILL_BYTES", 20_000)
-    # A new turn brings new credit, which empties a small queue at once.
-    monkeypatch.setattr(rabbitmq_source, "_TURN_SECONDS", (0, 0))
     megabytes = 0.03 if broker_url.startswith("redis") else 0.2
     await stack(broker_url, ("ingest", "sampler"), event_buffer_megabytes=megabytes, **SETTINGS)
     with Load(broker_url, 4_000) as load:

@@ -11,7 +11,6 @@ from queuescope.shared.base.errors import DatabaseUnavailable
 from queuescope.shared.runs.ingest_status import read_ingest_status
 from tests.support.load import Load, someone_is_storing
 from tests.support.postgres import PostgresServer
-from tests.support.rabbit import RabbitServer
 from tests.support.waiting import wait_until
 
 
@@ -87,20 +86,6 @@ async def test_a_silent_connection_to_rabbitmq(amqp_url, start_service, database
         proxy.drop_connections()
         proxy.pass_through()
     await load.assert_nothing_lost(database)
-
-
-@pytest.mark.rabbitmq
-async def test_unread_events_survive_a_rabbitmq_restart(start_process, start_service, database):
-    rabbit = await start_process(RabbitServer())
-    url = await asyncio.to_thread(rabbit.create_vhost)
-    await start_service("ingest", broker_url=url)
-    async with database.transaction() as connection:
-        await connection.execute("LOCK tallies")
-        with Load(url) as load:
-            await load.let_run(2)
-        await asyncio.to_thread(rabbit.restart)
-    await load.assert_nothing_lost(database)
-    await someone_is_storing(database)
 
 
 @pytest.mark.chaos

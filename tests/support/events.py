@@ -115,7 +115,6 @@ class EventPublisher:
             return
         channel = self._amqp.default_channel
         if not self._published:
-            # RabbitMQ 3 can drop unconfirmed messages for a quorum queue when their connection closes.
             channel.confirm_select()
             channel.events["basic_ack"].add(self._note_confirmed)
             channel.exchange_declare("celeryev", "topic", durable=True, auto_delete=False)

@@ -16,7 +16,7 @@ from queuescope.shared.base.service import Trouble, in_background, repeat, servi
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.brokers.ports.events import EventSource, Intake
+from queuescope.shared.brokers.ports.events import EventSource, Intake, buffer_name
 from queuescope.shared.workers.topology import Topology
 
 _MEGABYTE = 1024 * 1024
@@ -70,7 +70,7 @@ class IngestService:
         while True:
             with suppress(DatabaseUnavailable):
                 await self._learn_routes()
-                installation, stored_until = (await self._database.fetch(_queries["installation"]))[0]
+                installation = await self._database.fetchval(_queries["installation"])
                 break
             await asyncio.sleep(1)
         megabytes = self._settings.event_buffer_megabytes
@@ -78,10 +78,19 @@ class IngestService:
             self._builder,
             self._writer.write,
             replica_id=self._id,
-            buffer_name=f"queuescope.events.{installation}",
+            buffer_name=buffer_name(installation),
             buffer_bytes=int(megabytes * _MEGABYTE) if megabytes else None,
-            stored_until=stored_until,
+            stored_until=self._stored_until,
         )
+
+    async def _stored_until(self) -> float | None:
+        while True:
+            with suppress(DatabaseUnavailable):
+                until: float | None = (await self._database.fetch(_queries["installation"]))[0][
+                    "stored_until"
+                ]
+                return until
+            await asyncio.sleep(1)
 
     async def _learn_routes(self) -> None:
         topology = await Topology.load(self._database)

@@ -17,6 +17,10 @@ RECONNECT_SECONDS = 0.5
 SILENCE_SECONDS = 5
 
 
+def buffer_name(installation_id: str) -> str:
+    return f"queuescope.events.{installation_id}"
+
+
 class EventBatch(Protocol):
     events: int
     malformed: int
@@ -63,8 +67,8 @@ class Intake(Generic[Batch]):
     buffer_name: str
     # None leaves the size of that buffer to the adapter.
     buffer_bytes: int | None
-    # The end of the time whose events are stored already.
-    stored_until: float | None
+    # Reads the end of the time whose events are stored already, however long that takes.
+    stored_until: Callable[[], Awaitable[float | None]]
 
 
 class EventSource(ABC):
@@ -96,3 +100,9 @@ class EventSource(ABC):
 
 class Events(Protocol):
     def open_source(self, intake: Intake[Batch]) -> AbstractAsyncContextManager[EventSource]: ...
+
+    async def has_buffer(self, name: str) -> bool:
+        """Whether any part of the buffer is on the broker."""
+
+    async def remove_buffer(self, name: str) -> None:
+        """Removes all of it, with the events that wait there. A running ingest makes it anew."""

@@ -35,7 +35,7 @@ class RabbitBroker(Broker):
         self.link = RabbitLink(address, "reads")
         self.publishing_link = RabbitLink(address, "control", publishes=True)
         self.control = RabbitControl(self.publishing_link, settings.control_exchange)
-        self.events = RabbitEvents(address, settings.event_exchange)
+        self.events = RabbitEvents(self.link, settings.event_exchange)
         url = settings.rabbitmq_management_url
         self.management = Management(url, address.endpoints[0]) if url else None
         self.browse = RabbitBrowse(self, self.link, self.management)

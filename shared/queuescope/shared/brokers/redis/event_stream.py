@@ -27,11 +27,15 @@ class Entry(NamedTuple):
     packed: bytes
 
 
+def stream_keys(name: str) -> list[str]:
+    """The stream, its count of events, and the lease."""
+    return [name, f"{name}.count", f"{name}.lease"]
+
+
 class EventStream:
     def __init__(self, link: RedisLink, name: str, replica_id: str, cap_bytes: int) -> None:
         self._link = link
-        self._keys = [name, f"{name}.count"]
-        self._lease = f"{name}.lease"
+        *self._keys, self._lease = stream_keys(name)
         self._replica_id = replica_id
         self._configured_cap_bytes = self._cap_bytes = cap_bytes
 

@@ -1,14 +1,14 @@
 """The events capability on Redis."""
 
 from collections.abc import AsyncIterator, Collection
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
 from queuescope.shared.base.errors import InvalidInput
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import parse_broker_url
 from queuescope.shared.brokers.ports.events import Batch, EventSource, Intake
 from queuescope.shared.brokers.redis.event_source import RedisSource
-from queuescope.shared.brokers.redis.event_stream import EventStream
+from queuescope.shared.brokers.redis.event_stream import EventStream, stream_keys
 from queuescope.shared.brokers.redis.event_subscription import Subscription
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.link import RedisLink
@@ -25,17 +25,32 @@ class RedisEvents:
 
     @asynccontextmanager
     async def open_source(self, intake: Intake[Batch]) -> AsyncIterator[EventSource]:
-        async with AsyncExitStack() as stack:
-            bus = self._link
-            if self._bus_url:
-                address = parse_broker_url(self._bus_url)
-                if address.transport != "redis":
-                    raise InvalidInput("The setting bus_url must be a Redis URL.")
-                bus = RedisLink(address, {})
-                stack.push_async_callback(bus.close)
+        async with self._bus() as bus:
             cap_bytes = _BUFFER_BYTES if intake.buffer_bytes is None else intake.buffer_bytes
             stream = EventStream(bus, self._keys.layout.key(intake.buffer_name), intake.replica_id, cap_bytes)
             yield RedisSource(intake, Subscription(self._link, self._channels), stream)
+
+    async def has_buffer(self, name: str) -> bool:
+        async with self._bus() as bus, bus.attempt() as client:
+            return bool(await client.exists(*stream_keys(self._keys.layout.key(name))))
+
+    async def remove_buffer(self, name: str) -> None:
+        async with self._bus() as bus, bus.attempt() as client:
+            await client.delete(*stream_keys(self._keys.layout.key(name)))
+
+    @asynccontextmanager
+    async def _bus(self) -> AsyncIterator[RedisLink]:
+        if not self._bus_url:
+            yield self._link
+            return
+        address = parse_broker_url(self._bus_url)
+        if address.transport != "redis":
+            raise InvalidInput("The setting bus_url must be a Redis URL.")
+        bus = RedisLink(address, {})
+        try:
+            yield bus
+        finally:
+            await bus.close()
 
     def _channels(self) -> Collection[str]:
         sentinel = self._link.address.transport == "sentinel"
