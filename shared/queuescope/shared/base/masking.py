@@ -2,60 +2,29 @@
 
 import re
 
+from queuescope.shared.base.secret_spans import HINT, secret_spans
+
 MASK = "********"
 CUT_MARK = "… [cut]"
 ARGUMENT_LIMIT = 2_000
-
-_SECRET_WORDS = (
-    "password|passwd|passphrase|pwd|secret|token|api[_ -]?key|access[_-]?key|private[_-]?key|signing[_-]?key"
-    "|encryption[_-]?key|authorization|credential|cookie|session[_-]?(?:id|key)|card[_-]?number|cvv"
-)
-_SECRET_HINT = re.compile(rf"{_SECRET_WORDS}|auth|pass|://")
-_SECRET_KEY = re.compile(
-    rf"""(?:(?:{_SECRET_WORDS})[\w-]{{0,40}}+|(?<![a-z])(?:auth|pass))(?:\\{{0,8}}['"])?[ \t]{{0,8}}[:=][ \t]*+""",
-    re.IGNORECASE,
-)
-# A value may lack its closing quote or its "@", because Celery cuts long arguments.
-_QUOTED = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
-_QUOTED_VALUE = re.compile(rf"""[bur]?(?:{_QUOTED})|(\\++['"]).*?(?:(?<!\\)\1|$)""", re.DOTALL)
-_OPENING = re.compile(r"[\w.]{0,80}[(\[{]")
-_NESTING_TOKEN = re.compile(rf"{_QUOTED}|[(\[{{]|[)\]}}]", re.DOTALL)
-_BARE_VALUE = re.compile(r"""(?:(?:bearer|basic|token) +)?[^\s,&'")\]}]+""", re.IGNORECASE)
-_URL_PASSWORD = re.compile(
-    r"""(://[^\s:/'"]{0,200}+:)"""
-    r"""(?!\d{1,5}/)(?:(?:(?!://)[^\s'"]){1,500}(?=@)|(?!\d*+\.\.\.)[^\s'"@/]{1,500}(?=\.\.\.))"""
-)
+# Nothing shorter holds both a hint and a secret.
+_SHORTEST_WITH_SECRET = 5
 
 
 def mask_secrets(text: str) -> str:
-    """Masks values under secret-looking keys and passwords in URLs, in reprs, JSON and plain text."""
-    if (":" not in text and "=" not in text) or not _SECRET_HINT.search(text.lower()):
+    if len(text) < _SHORTEST_WITH_SECRET:
         return text
-    text = _URL_PASSWORD.sub(rf"\1{MASK}", text)
+    if text[1].isdigit() and text[0] + text[-1] in ("()", "[]") and "'" not in text and '"' not in text:
+        return text  # numbers, which many arguments are, and may be many
+    if not HINT.search(lowered := text.lower()):
+        return text
     kept: list[str] = []
     position = 0
-    while key := _SECRET_KEY.search(text, position):
-        value_end = _end_of_value(text, key.end())
-        kept.append(text[position : key.end()])
-        if value_end > key.end():
-            quote = text[key.end()] if text[key.end()] in "'\"" else ""
-            kept.append(f"{quote}{MASK}{quote}")
-        position = value_end
-    return "".join(kept) + text[position:]
-
-
-def _end_of_value(text: str, start: int) -> int:
-    if quoted := _QUOTED_VALUE.match(text, start):
-        return quoted.end()
-    if not _OPENING.match(text, start):
-        bare = _BARE_VALUE.match(text, start)
-        return bare.end() if bare else start
-    depth = 0
-    for token in _NESTING_TOKEN.finditer(text, start):
-        depth += (token[0] in "([{") - (token[0] in ")]}")
-        if depth == 0:
-            return token.end()
-    return len(text)
+    for start, end in secret_spans(text, lowered):
+        quote = text[start] if text[start] in "'\"" else ""
+        kept += (text[position:start], quote, MASK, quote)
+        position = end
+    return "".join(kept) + text[position:] if kept else text
 
 
 def storable(text: str) -> str:
