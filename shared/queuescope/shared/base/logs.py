@@ -35,6 +35,8 @@ def configure_logs(service: str, level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=common))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    # redis-py warns at each connection whose credential provider is not async.
+    logging.getLogger("redis.credentials").setLevel(logging.ERROR)
     # The adapters report connection trouble once, in their own words.
     for library in ("aiormq", "aio_pika", "kombu"):
         logging.getLogger(library).setLevel(logging.CRITICAL)

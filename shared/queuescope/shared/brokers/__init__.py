@@ -1,13 +1,13 @@
 """Redis, RabbitMQ and the other kombu transports, behind one interface."""
 
 from queuescope.shared.base.settings import Settings
-from queuescope.shared.brokers.address import parse_broker_url
+from queuescope.shared.brokers.address import broker_address
 from queuescope.shared.brokers.base import Broker
 
 
 def open_broker(settings: Settings) -> Broker:
     """Checks the URL and connects on first use. Only the transport in use is imported."""
-    address = parse_broker_url(settings.require_broker_url(), settings.broker_use_ssl)
+    address = broker_address(settings)
     if address.transport in ("redis", "sentinel"):
         from queuescope.shared.brokers.redis.broker import RedisBroker
 

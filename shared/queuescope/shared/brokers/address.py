@@ -1,17 +1,20 @@
 """Broker URLs, read by kombu so that they mean here what they mean to Celery."""
 
 import re
-import ssl
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import unquote
 
 import kombu
 from kombu.transport import TRANSPORT_ALIASES
 
 from queuescope.shared.base.errors import InvalidInput
 from queuescope.shared.base.masking import MASK, describe_error, mask_url
+from queuescope.shared.base.settings import Settings
+from queuescope.shared.brokers.tls import HOW_TO_TRUST
 
 _FAMILIES = {"rediss": "redis", "amqps": "amqp", "pyamqp": "amqp", "librabbitmq": "amqp"}
+_UNVERIFIED = re.compile(r"certificate verify failed[^(]{0,200}")
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,31 @@ class BrokerAddress:
             # Masking a password like "guest" everywhere would give it away by the words that vanish.
             if len(endpoint.password or "") >= 8:
                 text = text.replace(endpoint.password, MASK)
+        if unverified := _UNVERIFIED.search(str(error)):
+            return f"TLS failed ({unverified[0].rstrip('. ')}). {HOW_TO_TRUST}{self._sentinel_hint}"
         return f"TLS failed ({text})" if re.search(r"\bSSL\b|certificate", text) else text
 
+    @property
+    def _sentinel_hint(self) -> str:
+        return (
+            "; the sentinels take the same options in sentinel_kwargs" if self.transport == "sentinel" else ""
+        )
 
-def parse_broker_url(url: str, use_ssl: bool | dict[str, Any] = False) -> BrokerAddress:
+
+def broker_address(settings: Settings) -> BrokerAddress:
+    """As in Celery, what the URL says beats the separate settings."""
+    return parse_broker_url(
+        settings.require_broker_url(),
+        settings.broker_use_ssl,
+        userid=settings.broker_user,
+        password=settings.broker_password,
+        port=settings.broker_port,
+        virtual_host=settings.broker_vhost,
+        login_method=settings.broker_login_method,
+    )
+
+
+def parse_broker_url(url: str, use_ssl: bool | dict[str, Any] = False, **defaults: Any) -> BrokerAddress:
     masked = mask_url(url)
     urls = [re.sub(r"^[\w+]+://", lambda m: m[0].lower(), u.strip()) for u in url.split(";") if u.strip()]
     schemes = [re.split(r"\+|://", part)[0] if "://" in part else "" for part in urls]
@@ -46,7 +70,7 @@ def parse_broker_url(url: str, use_ssl: bool | dict[str, Any] = False) -> Broker
     if len(transports) > 1:
         raise InvalidInput(f"The broker URL {masked} mixes transports.")
     try:
-        endpoints = [kombu.Connection(part.replace("librabbitmq:", "amqp:"), ssl=use_ssl) for part in urls]
+        endpoints = [_endpoint(part, use_ssl, defaults) for part in urls]
     except ImportError as error:
         raise InvalidInput(f"The broker {masked} needs a package that is not installed: {error}.") from None
     except TypeError:
@@ -58,16 +82,26 @@ def parse_broker_url(url: str, use_ssl: bool | dict[str, Any] = False) -> Broker
         raise InvalidInput(
             f"The broker URL {masked} is malformed. Check its port, and percent-encode / ? # ; in the password."
         ) from None
-    for scheme, endpoint in zip(schemes, endpoints, strict=True):
-        if scheme in ("rediss", "amqps") and not endpoint.ssl:
-            endpoint.ssl = True
     return BrokerAddress(transports.pop(), masked, ";".join(urls), endpoints)
 
 
-def verify_mode(value: object) -> ssl.VerifyMode:
-    """Takes `ssl.CERT_REQUIRED`, its number, "CERT_REQUIRED" or "required", and so on."""
-    name = str(getattr(value, "name", value)).lower().removeprefix("ssl.").removeprefix("cert_")
-    for mode in ssl.VerifyMode:
-        if name in (mode.name.lower().removeprefix("cert_"), str(mode.value)):
-            return mode
-    raise InvalidInput(f"The TLS option cert_reqs must be none, optional or required, not {value!r}.")
+def _endpoint(url: str, use_ssl: bool | dict[str, Any], defaults: dict[str, Any]) -> Any:
+    # kombu's releases differ in which of these options they know, and how they may be spelt.
+    base, _, query = url.replace("librabbitmq:", "amqp:").partition("?")
+    ours: dict[str, str] = {}
+    others = []
+    for pair in filter(None, query.split("&")):
+        name, _, value = pair.partition("=")
+        if name.startswith("ssl_") or name == "credential_provider":
+            ours[name] = unquote(value)
+        else:
+            others.append(pair)
+    endpoint = kombu.Connection(f"{base}?{'&'.join(others)}" if others else base, ssl=use_ssl, **defaults)
+    endpoint.credential_provider = ours.pop("credential_provider", None)
+    if isinstance(endpoint.ssl, str):
+        endpoint.ssl = endpoint.ssl.lower() not in ("0", "false")
+    if ours:
+        endpoint.ssl = (use_ssl if isinstance(use_ssl, dict) else {}) | ours
+    elif url.startswith(("rediss:", "amqps:")):
+        endpoint.ssl = use_ssl or True
+    return endpoint

@@ -81,6 +81,8 @@ class GenericBroker(Broker):
                 options = {"max_retries": 0} | _quick_options(self.transport)
                 self._connection = kombu.Connection(
                     self.address.url,
+                    userid=self.settings.broker_user,
+                    password=self.settings.broker_password,
                     ssl=self.settings.broker_use_ssl,
                     connect_timeout=CONNECT_SECONDS,
                     transport_options=options | self.settings.broker_transport_options,

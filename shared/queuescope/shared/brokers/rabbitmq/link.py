@@ -14,8 +14,9 @@ from aiormq.exceptions import AMQPChannelError, AMQPError, ChannelInvalidStateEr
 from yarl import URL
 
 from queuescope.shared.base.errors import InvalidInput
-from queuescope.shared.brokers.address import BrokerAddress, verify_mode
+from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.base import CALL_SECONDS, CONNECT_SECONDS, deadline
+from queuescope.shared.brokers.tls import tls_context
 
 # RuntimeError is aio-pika's word for a connection that closed under it.
 DRIVER_ERRORS = (AMQPError, ChannelInvalidStateError, RuntimeError, EOFError)
@@ -127,19 +128,9 @@ def _url_and_tls(endpoint: Any) -> tuple[URL, ssl.SSLContext | None]:
         ssl=bool(endpoint.ssl),
         heartbeat=_HEARTBEAT_SECONDS,
     )
-    return url, _tls_context(endpoint.ssl) if endpoint.ssl else None
-
-
-def _tls_context(given: bool | dict[str, Any]) -> ssl.SSLContext:
-    """Follows py-amqp: a certificate is checked when the options ask for it."""
-    options = {name.removeprefix("ssl_"): v for name, v in given.items()} if isinstance(given, dict) else {}
-    try:
-        context = ssl.create_default_context(cafile=options.get("ca_certs"))
-        if options.get("certfile"):
-            context.load_cert_chain(options["certfile"], options.get("keyfile"))
-    except OSError as error:
-        raise InvalidInput(f"Cannot read a TLS file named in broker_use_ssl: {error}.") from None
-    mode = verify_mode(options.get("cert_reqs", "required" if options.get("ca_certs") else "none"))
-    context.check_hostname = mode != ssl.CERT_NONE and bool(options.get("server_hostname"))
-    context.verify_mode = mode
-    return context
+    method = (endpoint.login_method or "PLAIN").upper()
+    if method not in ("PLAIN", "AMQPLAIN", "EXTERNAL"):
+        raise InvalidInput(f"The login method {method} is not supported. Use PLAIN or EXTERNAL.")
+    # AMQPLAIN sends the same name and password as PLAIN, which the driver speaks.
+    url = url.update_query(auth="external" if method == "EXTERNAL" else "plain")
+    return url, tls_context(endpoint.ssl) if endpoint.ssl else None

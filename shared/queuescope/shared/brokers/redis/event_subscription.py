@@ -10,7 +10,7 @@ from typing import Any
 from queuescope.shared.base.service import in_background
 from queuescope.shared.brokers.ports.events import BATCH_BYTES, BATCH_SECONDS, SILENCE_SECONDS
 from queuescope.shared.brokers.redis.layout import escape_glob
-from queuescope.shared.brokers.redis.link import RedisLink
+from queuescope.shared.brokers.redis.link import RedisLink, take_connection
 
 # A reply is [pmessage, pattern, channel, message] or [pong, what we sent].
 _MESSAGE, _PINGED_AT = 3, 1
@@ -40,7 +40,7 @@ class Subscription:
         link = self._link
         async with link.attempt() as client:
             pool = client.connection_pool
-            connection = await pool.get_connection()
+            connection = await take_connection(pool)
         try:
             async with link.attempt():
                 await connection.send_command("PSUBSCRIBE", *(patterns := self._patterns()))
