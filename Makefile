@@ -31,7 +31,7 @@ bench: servers
 	done
 
 servers: .venv/.has-dev
-	@scripts/install-servers postgresql redis rabbitmq openssl chromium nginx prometheus
+	@scripts/install-servers postgresql redis rabbitmq openssl chromium nginx prometheus pgbouncer
 	@scripts/install-deploy-tools
 
 # Needs root on Linux. Its file is not named test_*, so `make test` leaves it out.

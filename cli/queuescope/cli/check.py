@@ -60,10 +60,15 @@ async def _check_database(settings: Settings) -> AsyncIterator[Result]:
         return
     async with Database(settings.database_url) as database:
         version = int(await database.fetchval("SHOW server_version_num")) // 10_000
+        takes_writes = await database.takes_writes()
+    if database.url.warning:
+        yield Result("warn", "database", database.url.warning)
     if version < OLDEST_MAJOR_VERSION:
         yield Result(
             "fail", "database", f"PostgreSQL {version} is too old. Use {OLDEST_MAJOR_VERSION} or later."
         )
+    elif not takes_writes:
+        yield Result("fail", "database", f"PostgreSQL {version} is read-only. Use the primary.")
     else:
         yield Result("ok", "database", f"PostgreSQL {version} answers.")
 

@@ -14,6 +14,7 @@ from queuescope.api.web.assets import serve_asset
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.endpoints import PATH_PARAMETER, Endpoint, find_endpoints
 from queuescope.api.web.failures import MAX_BODY_BYTES, Failure, describe_failure
+from queuescope.shared.base.database import somebody_waiting
 from queuescope.shared.base.errors import Unavailable
 from queuescope.shared.base.service import database_problem, probe_routes
 
@@ -87,7 +88,8 @@ def _answering_failures(context: Context, render_page_failure: PageFailureRender
     @web.middleware
     async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            return await handler(request)
+            with somebody_waiting():
+                return await handler(request)
         except web.HTTPRedirection:
             raise
         except Exception as error:

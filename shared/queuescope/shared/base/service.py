@@ -105,6 +105,8 @@ class Trouble:
 
 
 async def wait_for_schema(database: Database, trouble: Trouble) -> None:
+    if database.url.warning:
+        _log.warning("database_option_unenforced", detail=database.url.warning)
     while True:
         try:
             await migrate(database)
@@ -118,11 +120,11 @@ async def wait_for_schema(database: Database, trouble: Trouble) -> None:
 
 async def database_problem(database: Database) -> str | None:
     try:
-        await asyncio.wait_for(database.fetchval("SELECT 1"), 2)
+        takes_writes = await asyncio.wait_for(database.takes_writes(), 2)
     except (DatabaseUnavailable, TimeoutError):
         # Probes are anonymous, so the address stays in the log.
         return "The database does not answer."
-    return None
+    return None if takes_writes else "The database is read-only."
 
 
 async def repeat(name: str, interval_seconds: float, job: Callable[[], Awaitable[object]]) -> None:

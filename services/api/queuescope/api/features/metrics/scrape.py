@@ -40,6 +40,7 @@ async def _render_state(context: Context) -> bytes:
     rules = await database.fetch(_queries["rules"], fresh_seconds(settings))
     incidents = await database.fetch(_queries["incidents"], fresh_seconds(settings))
     channels = await database.fetch(_queries["channels"])
+    writable, led = await database.takes_writes(), await database.fetchval(_queries["sampler"])
     alerts = [
         family(
             "queuescope_incidents_open",
@@ -56,9 +57,8 @@ async def _render_state(context: Context) -> bytes:
             "Notifications that failed and are being retried.",
             [({"channel": name}, failing) for name, failing in channels],
         ),
-        single(
-            "queuescope_sampler_up", "1 if a sampler leads.", await database.fetchval(_queries["sampler"])
-        ),
+        single("queuescope_database_up", "1 if the database takes writes.", writable),
+        single("queuescope_sampler_up", "1 if a sampler leads, and can write.", writable and led),
     ]
     families = chain(
         gauges.queue_families(listing, work),
