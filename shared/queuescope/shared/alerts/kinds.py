@@ -86,7 +86,7 @@ class DoctorFinding(Lasting):
 
 
 class IngestStalled(Lasting):
-    """No ingest replica is listening for events."""
+    """No ingest replica is both listening for events and able to store them."""
 
     takes_queue_pattern = False
     needs_workers = True

@@ -185,7 +185,9 @@ def _memory(parameters: kinds.BrokerMemory, facts: AlertFacts) -> Assessment:
 
 def _ingest(_parameters: kinds.IngestStalled, facts: AlertFacts) -> Assessment:
     replicas = facts.ingest.replicas
-    if any(replica.subscribed for replica in replicas):
+    if listening := [replica for replica in replicas if replica.subscribed]:
+        if all(replica.error for replica in listening):
+            return Assessment(True, f"Ingest is listening, but cannot store runs. {listening[0].error}")
         return Assessment(False, "Ingest is listening.")
     if not replicas:
         return Assessment(True, "No ingest replica is running, so runs are not being recorded.")
