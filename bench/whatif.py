@@ -16,9 +16,10 @@ import numpy as np
 
 from bench import whatif_workloads as workloads
 from queuescope.api.features.whatif.fleet import Fleet, ModelledWorker
-from queuescope.api.features.whatif.predict import is_close, predict
+from queuescope.api.features.whatif.predict import Question, predict
 from queuescope.api.features.whatif.recording import Recording
-from queuescope.api.features.whatif.scenarios import Setup, default_setups
+from queuescope.api.features.whatif.scenarios import Scenario, Setup, default_setups, set_up
+from queuescope.api.features.whatif.waits import is_close
 from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
 from queuescope.shared.brokers.redis.broker import RedisBroker
 from tests.support import workers as real
@@ -124,7 +125,8 @@ def compare(cases, seed, new_url):
         for setup, prediction in zip(
             default_setups(QUEUE, source.recording, fleet), predictions, strict=True
         ):
-            if not setup.reason:
+            # bench.plugin measures giving back, which takes the sampler.
+            if not (setup.reason or setup.name == "give_back"):
                 rows.append(
                     (name, fleet.transport, prediction, Trial(new_url(fleet.transport), setup, source.tasks))
                 )
@@ -152,6 +154,34 @@ def compare(cases, seed, new_url):
         print(f"| {name} | {fleet.transport} | {first.wait_s(95):.2f} | {second.wait_s(95):.2f} |")
 
 
+def check_capacity(seed, new_url, load=5, target_s=2):
+    """The workers predicted for more traffic, and one fewer, get that much fresh traffic."""
+    workers, tasks = workloads.capacity(random.Random(seed), 1)
+    fleets = [Fleet(TRAITS[broker], tuple(workers), broker) for broker in (REDIS, RABBITMQ)]
+    sources = [Trial(new_url(fleet.transport), Setup("", fleet.workers), tasks) for fleet in fleets]
+    run_side_by_side(sources)
+    print(
+        f"\n| Broker | Workers at {load} times the traffic | p95 predicted | p95 real | Within {target_s} s |"
+    )
+    print("|---|--:|--:|--:|---|")
+    heavier = workloads.capacity(random.Random(seed + 1), load)[1]
+    for fleet, source in zip(fleets, sources, strict=True):
+        needed = predict(QUEUE, source.recording, fleet, Question((), load, target_s)).workers_needed
+        scenarios = [
+            Scenario(name=name, workers=count) for name, count in (("needed", needed), ("fewer", needed - 1))
+        ]
+        predictions = predict(QUEUE, source.recording, fleet, Question(scenarios, load)).scenarios[-2:]
+        setups = [set_up(scenario, QUEUE, source.recording, fleet) for scenario in scenarios]
+        trials = [Trial(new_url(fleet.transport), setup, heavier) for setup in setups]
+        run_side_by_side(trials)
+        for each, trial in zip(predictions, trials, strict=True):
+            real_s = trial.wait_s(95)
+            print(
+                f"| {fleet.transport} | {each.workers}, {each.name} | {each.wait.p95:.2f} | {real_s:.2f} "
+                f"| {'yes' if real_s <= target_s else 'no'} |"
+            )
+
+
 def time_replays(runs=100_000):
     print(f"\n| Broker | Workers | Seconds for {runs:,} runs, all default scenarios |\n|---|--:|--:|")
     chance = np.random.default_rng(0)
@@ -176,7 +206,7 @@ def main():
     parser.add_argument("workloads", nargs="*", help="all by default")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    if unknown := set(options.workloads) - {workload.__name__ for workload, _ in CASES}:
+    if unknown := set(options.workloads) - {workload.__name__ for workload, _ in CASES} - {"capacity"}:
         parser.error(f"No such workload: {', '.join(sorted(unknown))}")
     cases = [case for case in CASES if not options.workloads or case[0].__name__ in options.workloads]
     databases = itertools.count()
@@ -187,7 +217,10 @@ def main():
                 return rabbit.create_vhost()
             return f"{redis.url.rpartition('/')[0]}/{next(databases)}"
 
-        compare(cases, options.seed, new_url)
+        if cases:
+            compare(cases, options.seed, new_url)
+        if not options.workloads or "capacity" in options.workloads:
+            check_capacity(options.seed, new_url)
     time_replays()
 
 

@@ -53,3 +53,9 @@ def trickle(random):
     tasks = [(at, "notify", random.uniform(0.05, 0.3)) for at in poisson(random, 1.8)]
     tasks += [(at + random.random(), "backup", random.uniform(5, 7)) for at in range(2, LENGTH_S - 6, 9)]
     return [ModelledWorker(name, 1) for name in "abc"], tasks
+
+
+def capacity(random, load):
+    """Random arrivals that keep one worker's two slots a good half busy, times `load`."""
+    tasks = [(at, "charge", random.uniform(0.1, 0.5)) for at in poisson(random, 4 * load)]
+    return [ModelledWorker("a", 2)], tasks

@@ -95,7 +95,7 @@ async def test_what_if_replays_the_queue_on_its_present_workers(api, database):
     answer = await api.post(WHAT_IF, {"scenarios": [{"name": "nine", "workers": 9, "multiplier": 1}]})
     assert {worker["name"]: worker["multiplier"] for worker in answer["fleet"]} == {"a": 4, "b": 4, "c": 8}
     scenarios = {scenario["name"]: scenario for scenario in answer["scenarios"]}
-    assert list(scenarios) == [*DEFAULTS, "double_concurrency", "nine"]
+    assert list(scenarios) == [*DEFAULTS, "double_concurrency", "give_back", "nine"]
     assert "--prefetch-multiplier 1" in scenarios["multiplier_1"]["commands"][0], (
         "c has it on its command line"
     )

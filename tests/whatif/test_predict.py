@@ -7,9 +7,11 @@ import pydantic
 import pytest
 
 from queuescope.api.features.whatif.fleet import Fleet, ModelledWorker
-from queuescope.api.features.whatif.predict import MAX_LISTED_TASKS, Wait, predict
+from queuescope.api.features.whatif.predict import MAX_LISTED_TASKS, Question, predict
 from queuescope.api.features.whatif.recording import MAX_RUNS, Recording
 from queuescope.api.features.whatif.scenarios import Scenario
+from queuescope.api.features.whatif.summary import sum_up
+from queuescope.api.features.whatif.waits import Wait
 from queuescope.shared.base.errors import InvalidInput
 from queuescope.shared.brokers.rabbitmq.broker import RabbitBroker
 from queuescope.shared.brokers.redis.broker import RedisBroker
@@ -28,7 +30,10 @@ def mixed_rows(report="report", report_s=8.0):
 
 
 def outcomes(rows, workers, *custom, queue="q"):
-    return {each.name: each for each in predict(queue, Recording.from_rows(rows), workers, custom).scenarios}
+    return {
+        each.name: each
+        for each in predict(queue, Recording.from_rows(rows), workers, Question(custom)).scenarios
+    }
 
 
 def test_the_fixes_for_starvation_are_predicted_to_end_it():
@@ -40,6 +45,7 @@ def test_the_fixes_for_starvation_are_predicted_to_end_it():
         "disable_prefetch",
         "split_queues",
         "double_concurrency",
+        "give_back",
     ]
     assert result["current"].wait.p95 > 3
     for fix in ("multiplier_1_acks_late", "disable_prefetch", "split_queues"):
@@ -118,7 +124,7 @@ def test_a_burst_drains_at_the_pace_of_the_slots():
 def test_current_is_compared_with_the_recorded_waits(recorded_s, close):
     rows = [("job", n, 0.1, recorded_s if n % 2 else None) for n in range(100)]
     match = predict("q", Recording.from_rows(rows), fleet()).match
-    assert (match.close, match.recorded) == (close, Wait(recorded_s, recorded_s))
+    assert (match.close, match.recorded) == (close, Wait(recorded_s, recorded_s, recorded_s))
     assert match.modelled.p95 < 0.01
 
 
@@ -158,7 +164,7 @@ def test_the_result_survives_row_order_pickle_and_json():
     result = predict("q", Recording.from_rows(mixed_rows()), fleet())
     arguments = pickle.loads(pickle.dumps((Recording.from_rows(mixed_rows()[::-1]), fleet())))
     assert pickle.loads(pickle.dumps(predict("q", *arguments))) == result
-    assert set(orjson.loads(orjson.dumps(result))["scenarios"][0]["wait"]) == {"p50", "p95"}
+    assert set(orjson.loads(orjson.dumps(result))["scenarios"][0]["wait"]) == {"p50", "p95", "max"}
 
 
 @pytest.mark.parametrize(
@@ -190,3 +196,41 @@ def test_an_outcome_that_hangs_on_whose_turn_it_is_shows_as_a_range():
         assert result.scenarios[0].p95_range == pytest.approx((0, 98), abs=1)
         summaries.add("only some replays" in result.match.summary)
     assert summaries == {True, False}
+
+
+def test_a_few_starved_runs_show_where_p95_hides_them():
+    """One report blocks a worker for a minute, and a handful of hooks wait behind it."""
+    rows = [("hook", n * 0.3, 0.02, None) for n in range(200)] + [("report", 0.1, 60, None)]
+    outcome = predict("q", Recording.from_rows(rows), fleet(2))
+    result = {each.name: each for each in outcome.scenarios}
+    assert result["current"].wait.p95 < 0.1 and result["current"].wait.max > 55
+    assert (result["current"].starved, result["multiplier_1"].starved) == (4, 1)
+    assert result["disable_prefetch"].starved == 0
+    assert 10 < result["give_back"].wait.max < 11
+    assert sum_up(outcome, Question()).startswith(
+        "Starved runs fall from 4 to 0, and the worst wait goes from 1 min to about 2 ms"
+    )
+
+
+def test_a_model_that_misses_the_worst_wait_is_no_close_fit():
+    finished = [("hook", n * 0.3, 0.02, 0.002) for n in range(192)]
+    waiting = [("hook", n * 0.3 + 0.2, 0.02, 58 - n * 0.3) for n in range(4)]
+    assert predict("q", Recording.from_rows(finished, waiting), fleet(2)).match.close is False
+    blocked = Recording.from_rows([*finished, ("report", 0.1, 58, 0.002)], waiting)
+    assert predict("q", blocked, fleet(2)).match.close is True
+
+
+def test_more_load_makes_bursts_larger_and_needs_more_workers():
+    rows = [("job", 100 * (n // 100), 1, None) for n in range(300)]
+    for load, needed in ((1, 10), (5, 46)):
+        question = Question(load=load, target_wait_s=10)
+        outcome = predict("q", Recording.from_rows(rows), fleet(2), question)
+        assert outcome.workers_needed == pytest.approx(needed, rel=0.15)
+        assert outcome.scenarios[-1].wait.p95 <= 10 < outcome.scenarios[0].wait.p95
+        assert sum_up(outcome, question).startswith(
+            f"It takes {outcome.workers_needed} workers like the present 2"
+        )
+    hopeless = Question(target_wait_s=0.0001)
+    assert "Not even 1,000" in sum_up(
+        predict("q", Recording.from_rows(rows[:60]), fleet(), hopeless), hopeless
+    )

@@ -20,21 +20,25 @@ _COLOURS = {"critical": "red", "warning": "yellow"}
 @click.command()
 @click.option("--what-if", "queue", metavar="QUEUE", help="Predict the queue's waits under other settings.")
 @click.option("--minutes", type=float, help="How much history --what-if replays.  [default: 60]")
+@click.option("--load", type=float, help="Replay this multiple of the traffic.")
+@click.option(
+    "--target-wait-seconds", type=float, help="Find how many workers keep the p95 wait within this."
+)
 @with_client
-def doctor(client: Client, as_json: bool, queue: str | None, minutes: float | None) -> None:
+def doctor(client: Client, as_json: bool, queue: str | None, **options: float | None) -> None:
     """Say why tasks wait, and how to fix it.
 
     Exits with 1 when there are findings, and with 2 when it could not check or predict.
     """
+    body = {name: value for name, value in options.items() if value is not None}
     try:
-        if queue is None and minutes is not None:
-            raise InvalidInput("--minutes goes with --what-if QUEUE.")
+        if queue is None and body:
+            raise InvalidInput(f"--{next(iter(body)).replace('_', '-')} goes with --what-if QUEUE.")
         if queue == "":
             raise InvalidInput("--what-if needs the name of a queue.")
         if queue is None:
             answer = client.get("/api/doctor")
         else:
-            body = {} if minutes is None else {"minutes": minutes}
             answer = client.request("POST", f"/api/queues/{segment(queue)}/what-if", body)
         if as_json:
             print_json(answer)
@@ -67,15 +71,23 @@ def _print_diagnosis(answer: dict[str, Any]) -> None:
 
 
 def _print_what_if(answer: dict[str, Any]) -> None:
-    runs = f"{'the latest ' * answer['truncated']}{answer['runs']:,} finished runs"
+    runs = f"{'the latest ' * answer['truncated']}{answer['runs']:,} runs"
+    _paragraph(answer["summary"], 0)
     _paragraph(f"Replayed {runs} of {answer['queue']}, since {_time(answer['since'])}.", 0)
     _paragraph(answer["match"]["summary"], 0)
     click.echo()
     predicted = [scenario for scenario in answer["scenarios"] if scenario["wait"]]
-    headings = ("scenario", ">workers", ">slots", ">wait p50", ">wait p95", ">p95 range")
+    headings = (
+        "scenario",
+        ">workers",
+        ">slots",
+        ">wait p50",
+        ">wait p95",
+        ">p95 range",
+        ">worst",
+        ">starved",
+    )
     print_table(headings, map(_scenario_row, predicted))
-    click.echo()
-    _paragraph(answer["summary"], 0)
     for scenario in answer["scenarios"]:
         click.secho(f"\n  {plain(scenario['name'])}", bold=True)
         if scenario["reason"]:
@@ -93,6 +105,8 @@ def _scenario_row(scenario: dict[str, Any]) -> list[str]:
         *(number(scenario[field]) for field in ("workers", "slots")),
         *(_seconds(scenario["wait"][field]) for field in ("p50", "p95")),
         " to ".join(map(_seconds, scenario["p95_range"] or ())) or "-",
+        _seconds(scenario["wait"]["max"]),
+        number(scenario["starved"]),
     ]
 
 

@@ -17,6 +17,8 @@ class WhatIfView(Input):
     workers: int | None = None
     concurrency: int | None = None
     multiplier: int | None = None
+    load: float = 1
+    target_wait_seconds: float | None = None
 
 
 @routes.page("/doctor")
@@ -31,6 +33,8 @@ async def what_if_page(call: Call, query: WhatIfView) -> web.Response:
     if query.queue:
         own = query.model_dump(include={"workers", "concurrency", "multiplier"}, exclude_none=True)
         scenarios = [{"name": "your_scenario", **own}] if own else []
-        body = WhatIfBody.parse({"minutes": query.minutes, "scenarios": scenarios})
+        body = WhatIfBody.parse(
+            query.model_dump(include={"minutes", "load", "target_wait_seconds"}) | {"scenarios": scenarios}
+        )
         answer = await predict_waits(call.context, query.queue, body)
     return render(call, "what_if", answer=answer, query=query, queues=await call.context.queues.names())

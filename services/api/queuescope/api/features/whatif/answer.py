@@ -1,23 +1,25 @@
 """Answers a what-if question from a queue's recorded runs and its workers."""
 
 import asyncio
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
 from queuescope.api.features.whatif.fleet import Fleet, ModelledWorker
+from queuescope.api.features.whatif.match import Match
 from queuescope.api.features.whatif.predict import (
     MAX_CUSTOM_SCENARIOS,
-    MIN_RUNS,
-    Match,
     Prediction,
-    is_close,
+    Question,
     predict,
 )
 from queuescope.api.features.whatif.process import predict_apart, recording_of
+from queuescope.api.features.whatif.recording import MIN_RUNS
 from queuescope.api.features.whatif.scenarios import Scenario
+from queuescope.api.features.whatif.summary import sum_up
+from queuescope.api.features.whatif.unfinished import read_unfinished
 from queuescope.api.web.context import Context, Kept
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.windows import MOST_HOURS
@@ -29,6 +31,7 @@ from queuescope.shared.workers.prefetch import read_prefetch
 from queuescope.shared.workers.reports import load_workers
 
 MOST_RUNS = 100_000
+_MOST_WAITING = 50_000
 _PATIENCE_SECONDS = 5
 _turn = Kept(lambda _: asyncio.Lock())
 
@@ -42,16 +45,24 @@ class WhatIfBody(Input):
     scenarios: list[OwnScenario] = Field(
         [], max_length=MAX_CUSTOM_SCENARIOS, description="Tried after the default scenarios."
     )
+    load: float = Field(1, ge=0.1, le=100, description="A multiple of the recorded traffic.")
+    target_wait_seconds: float | None = Field(
+        None, gt=0, description="Also find how many workers keep the p95 wait within this."
+    )
 
 
 class WhatIfAnswer(BaseModel):
     queue: str
     since: datetime
     runs: int
+    unfinished: int = Field(
+        description="Of the runs, those that still wait or run. Their runtimes are estimates."
+    )
     truncated: bool = Field(description=f"Only the latest {MOST_RUNS:,} runs were replayed; see `since`.")
     reason: str | None = Field(description="Why there are no scenarios, such as not enough data.")
     summary: str | None = Field(None, description="Which scenarios help most.")
     fleet: list[ModelledWorker] = Field(description="The workers of the scenario `current`.")
+    workers_needed: int | None = Field(description="For `target_wait_seconds`. Null if no number suffices.")
     match: Match | None
     scenarios: list[Prediction]
 
@@ -76,40 +87,30 @@ async def _replay(context: Context, queue: str, body: WhatIfBody) -> WhatIfAnswe
     runs = sum(map(len, timings.values()))
     if runs == MOST_RUNS:
         since = datetime.fromtimestamp(min(each["started"].min() for each in timings.values()), UTC)
-    consumers = await _read_fleet(context, queue, timings.keys())
-    if runs < MIN_RUNS:
-        outcome = predict(queue, recording_of(timings), consumers)
+    consumers, running_ids = await _read_fleet(context, queue, timings.keys())
+    unfinished = await read_unfinished(context.database, queue, since, running_ids, timings, _MOST_WAITING)
+    question = Question(body.scenarios, body.load, body.target_wait_seconds)
+    if runs + unfinished.total < MIN_RUNS:
+        outcome = predict(queue, recording_of(timings, unfinished), consumers)
     else:
-        outcome = await predict_apart(queue, timings, consumers, body.scenarios)
+        outcome = await predict_apart(queue, timings, unfinished, consumers, question)
     return WhatIfAnswer(
         queue=queue,
         since=since,
         runs=outcome.runs,
         truncated=runs == MOST_RUNS,
         reason=outcome.reason,
-        summary=_summary(outcome.scenarios),
+        summary=sum_up(outcome, question),
+        unfinished=unfinished.total,
+        workers_needed=outcome.workers_needed,
         fleet=list(consumers.workers),
         match=outcome.match,
         scenarios=list(outcome.scenarios),
     )
 
 
-def _summary(scenarios: Iterable[Prediction]) -> str | None:
-    """Waits that differ by less than the model's error count as equal."""
-    p95s = {scenario.name: scenario.wait.p95 for scenario in scenarios if scenario.wait}
-    if not p95s:
-        return None
-    lowest = min(p95s.values())
-    best = [name for name, p95 in p95s.items() if is_close(lowest, p95)]
-    if "current" in best:
-        return "No scenario noticeably shortens the p95 wait of the runs that have finished."
-    return (
-        f"The p95 wait falls from {p95s['current']:,.2f} s to about {lowest:,.2f} s with: {', '.join(best)}."
-    )
-
-
-async def _read_fleet(context: Context, queue: str, task_names: Collection[str]) -> Fleet:
-    """The queue's online workers or, when it has none, those that it had last."""
+async def _read_fleet(context: Context, queue: str, task_names: Collection[str]) -> tuple[Fleet, list[str]]:
+    """The queue's online workers or, when it has none, those that it had last; and its tasks that they run."""
     broker, settings = context.broker, context.settings
     known = [
         worker
@@ -136,4 +137,8 @@ async def _read_fleet(context: Context, queue: str, task_names: Collection[str])
                     prefetch.set_on_command_line,
                 )
             )
-    return Fleet(broker.traits, tuple(workers), broker.transport)
+    online = (
+        each.report for each in chosen if each.report and each.is_online(settings.worker_silence_seconds)
+    )
+    running_ids = [task.task_id for report in online for task in report.running or () if task.queue == queue]
+    return Fleet(broker.traits, tuple(workers), broker.transport), running_ids

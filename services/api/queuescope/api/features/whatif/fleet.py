@@ -17,6 +17,7 @@ class ModelledWorker:
     version: str | None = None  # Celery's
     # The command line wins over the setting.
     multiplier_on_command_line: bool = False
+    gives_back: bool = False
 
     def __post_init__(self) -> None:
         if self.concurrency < 1 or self.multiplier < 0:

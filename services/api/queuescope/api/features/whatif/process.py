@@ -3,26 +3,29 @@
 import asyncio
 import pickle
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 
 from queuescope.api.features.whatif.fleet import Fleet
-from queuescope.api.features.whatif.predict import WhatIf, predict
+from queuescope.api.features.whatif.predict import Question, WhatIf, predict
 from queuescope.api.features.whatif.recording import Recording
-from queuescope.api.features.whatif.scenarios import Scenario
+from queuescope.api.features.whatif.unfinished import Unfinished
 from queuescope.shared.base.errors import InvalidInput
 from queuescope.shared.runs.timings import Timings
 
 
-async def predict_apart(queue: str, timings: Timings, fleet: Fleet, custom: Sequence[Scenario]) -> WhatIf:
+async def predict_apart(
+    queue: str, timings: Timings, unfinished: Unfinished, fleet: Fleet, question: Question
+) -> WhatIf:
     pipe = asyncio.subprocess.PIPE
     child = await asyncio.create_subprocess_exec(
         sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe
     )
     try:
-        answer, _ = await child.communicate(pickle.dumps((queue, timings, fleet, custom)))
+        answer, _ = await child.communicate(pickle.dumps((queue, timings, unfinished, fleet, question)))
     finally:
         with suppress(ProcessLookupError):
             child.kill()
@@ -34,7 +37,7 @@ async def predict_apart(queue: str, timings: Timings, fleet: Fleet, custom: Sequ
     return outcome
 
 
-def recording_of(timings: Timings) -> Recording:
+def recording_of(timings: Timings, unfinished: Unfinished) -> Recording:
     def rows() -> Iterator[tuple[str, float, float, float]]:
         for name, runs in timings.items():
             # Without a send time, the start is the best that is known of when it fell due.
@@ -42,14 +45,14 @@ def recording_of(timings: Timings) -> Recording:
             for times in zip(due.tolist(), runs["runtime"].tolist(), runs["wait"].tolist(), strict=True):
                 yield name, *times
 
-    return Recording.from_rows(rows())
+    return Recording.from_rows(chain(rows(), unfinished.running), unfinished.waiting)
 
 
 def _main() -> None:
-    queue, timings, fleet, custom = pickle.load(sys.stdin.buffer)
+    queue, timings, unfinished, fleet, question = pickle.load(sys.stdin.buffer)
     outcome: WhatIf | InvalidInput
     try:
-        outcome = predict(queue, recording_of(timings), fleet, custom)
+        outcome = predict(queue, recording_of(timings, unfinished), fleet, question)
     except InvalidInput as error:
         outcome = error
     pickle.dump(outcome, sys.stdout.buffer)

@@ -1,7 +1,8 @@
-"""A queue's finished runs, held as columns so that they are cheap to pickle and to replay."""
+"""A queue's runs, held as columns so that they are cheap to pickle and to replay."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -9,9 +10,13 @@ from numpy.typing import NDArray
 
 from queuescope.shared.base.errors import InvalidInput
 
+MIN_RUNS = 50
 MAX_RUNS = 200_000
 
 Seconds = NDArray[np.float64]
+Row = tuple[str, float | None, float | None, float | None]
+# Added traffic follows the recorded rate, measured over this many arrivals at a time.
+_ARRIVALS_PER_RATE = 10
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,16 +28,18 @@ class Recording:
     due_s: Seconds
     runtime_s: Seconds
     wait_s: Seconds
+    # These have not started, so their wait is only what it is so far.
+    is_waiting: NDArray[np.bool_]
 
     @classmethod
-    def from_rows(cls, rows: Iterable[tuple[str, float | None, float | None, float | None]]) -> Self:
+    def from_rows(cls, rows: Iterable[Row], waiting: Sequence[Row] = ()) -> Self:
         """Rows of (task name, due time, runtime, wait) in seconds, in any order.
 
         A row without a due time or a runtime cannot be replayed and is left out.
         """
         index_of: dict[str, int] = {}
         indexes, times = [], []
-        for name, due_s, runtime_s, wait_s in rows:
+        for name, due_s, runtime_s, wait_s in chain(waiting, rows):
             indexes.append(index_of.setdefault(name, len(index_of)))
             times.append((due_s, runtime_s, wait_s))
             if len(times) > MAX_RUNS:
@@ -49,10 +56,35 @@ class Recording:
             runtime_s=runtime[order],
             # A producer whose clock runs ahead makes a short wait negative.
             wait_s=np.where(np.isfinite(wait[order]), np.maximum(wait[order], 0), np.nan),
+            is_waiting=order < len(waiting),
         )
 
     def __len__(self) -> int:
         return len(self.due_s)
+
+    def under_load(self, load: float) -> "Recording":
+        """The same period with `load` times the arrivals, or its end if that makes too many.
+
+        Squeezing time would keep each burst's size. Here a burst grows, and random traffic stays random.
+        """
+        if load == 1:
+            return self
+        count = len(self)
+        first = max(count - int(MAX_RUNS / load), 0)
+        ranks = np.sort(np.random.default_rng(0).uniform(first, count, max(round((count - first) * load), 1)))
+        knots = np.append(np.arange(0, count - 1, _ARRIVALS_PER_RATE), count - 1)
+        # Evenly spaced, so that each recorded run is repeated equally often.
+        copied = np.linspace(first, count, len(ranks), endpoint=False).astype(np.intp)
+        used, task_index = np.unique(self.task_index[copied], return_inverse=True)
+        due_s = np.interp(ranks - 0.5, knots, self.due_s[knots])
+        return Recording(
+            task_names=tuple(self.task_names[index] for index in used),
+            task_index=task_index,
+            due_s=due_s - due_s[0],
+            runtime_s=self.runtime_s[copied],
+            wait_s=np.full(len(ranks), np.nan),
+            is_waiting=np.zeros(len(ranks), dtype=np.bool_),
+        )
 
     def mean_runtime_s(self) -> dict[str, float]:
         means = np.bincount(self.task_index, weights=self.runtime_s) / np.bincount(self.task_index)

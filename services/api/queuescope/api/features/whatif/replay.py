@@ -1,13 +1,13 @@
 """The model: which worker is handed each message, and when the task then starts.
 
-A worker starts its tasks in the order it received them and never gives one back. So the start, the end and
+A worker starts its tasks in the order it received them. So the start, the end and
 the acknowledgement of a task are all known at the moment of delivery, and deliveries are the only events.
 """
 
 import math
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import heappop, heappush, heapreplace
 
 import numpy as np
@@ -21,6 +21,8 @@ RECEIVE_S = 0.001
 HANDOVER_S = 0.001
 # kombu asks for 1 s; Redis notices at its next tick, of which there are ten a second.
 BRPOP_TIMEOUT_RANGE_S = (1.0, 1.1)
+# How long the doctor takes to find starvation, and the sampler to have the tasks given back.
+GIVE_BACK_S = 10.0
 
 
 class _Consumer:
@@ -57,13 +59,45 @@ class _Consumer:
         return now if self.unused_window else window[0]
 
 
+class _GivingBack(_Consumer):
+    """Returns a task that would wait too long. Its place in the window stays taken until a slot is free."""
+
+    __slots__ = ()
+
+    def take(self, now: float, due: float, busy_s: float) -> float:
+        if self.slots[0] - now <= GIVE_BACK_S:
+            return super().take(now, due, busy_s)
+        room_at = super().take(now, due, 0.0)
+        self.waits_s[-1] = -(now + GIVE_BACK_S)
+        return room_at
+
+
+def _with_returns(
+    runs: Iterable[tuple[float, float]], delivered_s: list[float], waits_s: list[float]
+) -> Iterator[tuple[float, float]]:
+    """Offers each run until a worker keeps it. A negative wait says when a run comes back instead."""
+    # When it is on the queue, which run it is, when it first fell due, and how long it takes.
+    offers = [(due, index, due, busy_s) for index, (due, busy_s) in enumerate(runs)]
+    while offers:
+        at, index, due, busy_s = heappop(offers)
+        yield at, busy_s
+        if (wait_s := delivered_s[-1]) < 0:
+            heappush(offers, (-wait_s, index, due, busy_s))
+        else:
+            waits_s[index] = wait_s + at - due
+
+
 def replay(due_s: Seconds, runtime_s: Seconds, fleet: Fleet, seed: int = 0) -> Seconds:
     """Each run's wait. `due_s` is sorted. The seed settles what is chance on real workers too."""
     random = np.random.default_rng(seed)
+    workers = [fleet.workers[i] for i in random.permutation(len(fleet.workers))]
     waits_s: list[float] = []
-    consumers = [_Consumer(fleet.workers[i], fleet, waits_s) for i in random.permutation(len(fleet.workers))]
+    consumers = [(_GivingBack if each.gives_back else _Consumer)(each, fleet, waits_s) for each in workers]
     busy_s = runtime_s + random.uniform(0, 2 * HANDOVER_S, len(runtime_s))
-    runs = zip(due_s.tolist(), busy_s.tolist(), strict=True)
+    runs: Iterable[tuple[float, float]] = zip(due_s.tolist(), busy_s.tolist(), strict=True)
+    if any(each.gives_back for each in workers):
+        delivered_s, waits_s = waits_s, [0.0] * len(due_s)
+        runs = _with_returns(runs, delivered_s, waits_s)
     if fleet.traits.delivery == "pulled":
         _deliver_pulled(runs, consumers, fleet.round_trip_s + RECEIVE_S, random)
     else:

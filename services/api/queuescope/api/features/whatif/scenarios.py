@@ -1,5 +1,6 @@
 """The changes that can be tried, and the fleet, settings and cost that each one comes to."""
 
+import json
 import shlex
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
@@ -9,10 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from queuescope.api.features.whatif.fleet import Fleet, ModelledWorker, why_prefetch_cannot_be_disabled
 from queuescope.api.features.whatif.recording import Recording
+from queuescope.api.features.whatif.replay import GIVE_BACK_S
 from queuescope.api.features.whatif.split import Split, SplitQueue, split_queue
 from queuescope.shared.base.wording import counted
 from queuescope.shared.runs.runtime_classes import divide_by_runtime
 from queuescope.shared.workers.prefetch import DEFAULT_MULTIPLIER
+
+MOST_WORKERS = 1000
 
 
 class Scenario(BaseModel):
@@ -21,11 +25,12 @@ class Scenario(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
-    workers: int | None = Field(None, ge=1, le=1000)
+    workers: int | None = Field(None, ge=1, le=MOST_WORKERS)
     concurrency: int | None = Field(None, ge=1, le=1000)
     multiplier: int | None = Field(None, ge=0, le=1000, description="0 is unlimited.")
     acks_late: bool | None = None
     disable_prefetch: bool | None = None
+    give_back: bool = Field(False, description="Have a hoarding worker give its tasks back.")
     split: bool = Field(False, description="Give long tasks their own queue and workers.")
 
 
@@ -53,19 +58,27 @@ def default_setups(queue: str, recording: Recording, fleet: Fleet) -> list[Setup
     return [
         *(set_up(scenario, queue, recording, fleet) for scenario in scenarios),
         _double_concurrency(fleet),
+        set_up(Scenario(name="give_back", give_back=True), queue, recording, fleet),
     ]
 
 
 def set_up(scenario: Scenario, queue: str, recording: Recording, fleet: Fleet) -> Setup:
-    changes = scenario.model_dump(exclude={"name", "workers", "split"}, exclude_none=True)
+    changes = scenario.model_dump(exclude={"name", "workers", "split", "give_back"}, exclude_none=True)
     workers = tuple(replace(worker, **changes) for worker in _resized(fleet.workers, scenario.workers))
     if scenario.disable_prefetch:
         for worker in workers:
             if reason := why_prefetch_cannot_be_disabled(fleet.traits, worker):
                 return Setup(scenario.name, reason=reason)
     settings = tuple(f"{_SETTING_NAMES[field]} = {value}" for field, value in changes.items())
+    plugin: tuple[str, ...] = ()
+    if scenario.give_back:
+        if len(workers) < 2:
+            return Setup(scenario.name, reason="There is no other worker to take what this one gives back.")
+        workers = tuple(replace(worker, gives_back=True) for worker in workers)
+        settings += (f"auto_give_back = [{json.dumps(queue)}]  # in Queuescope's settings",)
+        plugin = ("celery -A YOUR_APP worker --include queuescope_worker",)
     if not scenario.split:
-        commands = _command_line_change(scenario.multiplier, workers)
+        commands = _command_line_change(scenario.multiplier, workers) + plugin
         return Setup(scenario.name, workers, None, settings, commands, _costs(scenario, fleet, workers))
 
     classes = divide_by_runtime(recording.mean_runtime_s())
@@ -85,7 +98,7 @@ def set_up(scenario: Scenario, queue: str, recording: Recording, fleet: Fleet) -
         workers,
         split,
         settings=(f"task_routes = {{\n{routes}}}", *settings),
-        commands=(*_commands(split.short), *_commands(split.long)),
+        commands=(*_commands(split.short), *_commands(split.long), *plugin),
         costs=("A second deployment of workers.", *_costs(scenario, fleet, workers)),
     )
 
@@ -149,6 +162,8 @@ def _costs(scenario: Scenario, fleet: Fleet, workers: tuple[ModelledWorker, ...]
         costs.append("Workers take the whole queue into memory.")
     if scenario.multiplier == 1 or scenario.disable_prefetch:
         costs.append("More round trips to the broker for short tasks.")
+    if scenario.give_back:
+        costs.append(f"Workers need the plugin, and a starved task still waits about {GIVE_BACK_S:g} s.")
     if scenario.acks_late:
         costs.append("Tasks must be idempotent: one that is interrupted runs again.")
     if scenario.disable_prefetch:
