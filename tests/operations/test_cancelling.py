@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import contextmanager
 
 import pytest
 from celery import chord
@@ -26,10 +27,13 @@ async def wait_for_statuses(api, expected):
 
 @pytest.mark.parametrize("protocol", [1, 2])
 async def test_three_of_five_are_cancelled_before_any_worker_starts(
-    stack, redis_url, producer, start_worker, protocol
+    stack, broker_url, producer, start_worker, protocol
 ):
     """No sampler runs, so nothing but the messages themselves can tell the worker."""
-    api, app = await stack(redis_url, services=["api", "ingest"]), producer(redis_url, task_protocol=protocol)
+    api, app = (
+        await stack(broker_url, services=["api", "ingest"]),
+        producer(broker_url, task_protocol=protocol),
+    )
     task_ids = [app.send_task(GOOD, countdown=3_000 if n == 2 else None).id for n in range(5)]
     await wait_for_queue(api, "celery", recorded_queued=5)
 
@@ -40,18 +44,27 @@ async def test_three_of_five_are_cancelled_before_any_worker_starts(
     (row,) = (await api.get("/api/audit"))["items"]
     assert row["action"] == "cancel_bulk" and sorted(row["details"]["task_ids"]) == sorted(task_ids[::2])
 
-    worker = await start_worker(redis_url, pool="solo")
+    worker = await start_worker(broker_url, pool="solo")
     await wait_for_statuses(api, dict(zip(task_ids, ["revoked", "succeeded"] * 3, strict=False)))
     assert worker.executions == task_ids[1::2]
 
 
-async def test_three_of_five_are_cancelled_on_rabbitmq(
+@contextmanager
+def held_unacknowledged(app, count):
+    """As by a worker that then dies. RabbitMQ lets nobody rewrite these messages."""
+    with app.connection_for_read() as connection:
+        assert all(connection.default_channel.basic_get("celery") for _ in range(count))
+        yield
+
+
+async def test_a_starting_worker_is_given_the_cancels_of_held_messages(
     amqp_url, stack, producer, start_worker, rabbit_server
 ):
     api, app = await stack(amqp_url), producer(amqp_url)
     task_ids = [app.send_task(GOOD).id for _ in range(5)]
     await wait_for_queue(api, "celery", recorded_queued=5)
-    assert (await api.post(CANCEL, {"task_ids": task_ids[::2]}))["best_effort"] == 3
+    with held_unacknowledged(app, 5):
+        assert (await api.post(CANCEL, {"task_ids": task_ids[::2]}))["best_effort"] == 3
     bindings = f"/api/bindings/{amqp_url.rpartition('/')[2]}"
     await wait_until(lambda: "celery.pidbox" in str(rabbit_server.manage("GET", bindings)))
 
@@ -64,7 +77,8 @@ async def test_cancels_are_sent_again_to_a_worker_that_comes_online(amqp_url, st
     api, app = await stack(amqp_url), producer(amqp_url)
     task_ids = [app.send_task(GOOD).id for _ in range(2)]
     await wait_for_queue(api, "celery", recorded_queued=2)
-    answer = await api.post(f"/api/tasks/{task_ids[0]}/cancel")
+    with held_unacknowledged(app, 2):
+        answer = await api.post(f"/api/tasks/{task_ids[0]}/cancel")
     assert (answer["revoked"], answer["best_effort"]) == (1, 1)
 
     worker = await start_worker(amqp_url, queues="other", pool="solo")

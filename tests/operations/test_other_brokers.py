@@ -1,20 +1,12 @@
 """Looking, purge and undo on RabbitMQ, and purge on SQS."""
 
 import asyncio
-import random
-import threading
-from collections import Counter
-from contextlib import suppress
 from datetime import UTC, datetime
 
-import aiohttp
 import pytest
 from kombu import Queue
 
-from queuescope.api.features.operations import journal, runner
-from queuescope.shared.base.errors import DatabaseUnavailable
-from queuescope.shared.brokers.rabbitmq import purge as rabbitmq_purge
-from tests.support.backlog import finished, operate, undo
+from tests.support.backlog import operate, undo
 from tests.support.queues import wait_for_queue
 from tests.support.sqs import Moto
 from tests.support.unacked import wait_for_report
@@ -45,7 +37,6 @@ async def test_browsing_is_off_until_asked_for(stack, amqp_url, management_url, 
     assert not page["supported"] and "queue_browser_amqp" in page["reason"]
     census = await api.get(f"{QUEUE}/census")
     assert (census["source"], census["approximate"], census["tasks"][0]["count"]) == ("runs", True, 25)
-    assert (await api.request("DELETE", f"{MESSAGES}/{task_ids[0]}")).status == 409
     assert (await api.request("POST", "/api/queues/undeclared/purge")).status == 404
 
     api = await stack(
@@ -160,70 +151,6 @@ async def test_a_permanent_purge_guesses_and_says_so(stack, amqp_url, producer):
     purge = await operate(api, PURGE, permanent=True)
     assert (purge["messages_removed"], purge["runs_marked_revoked"], purge["can_undo"]) == (3, 3, False)
     assert purge["marking_is_best_guess"] and (await api.get(f"/api/tasks/{gone}"))["status"] == "queued"
-
-
-async def test_purge_and_undo_beside_a_worker_and_a_producer(stack, amqp_url, producer, start_worker):
-    api, app = await stack(amqp_url, services=["api"]), producer(amqp_url, task_send_sent_event=False)
-    worker = await start_worker(amqp_url, pool="solo", config={"worker_send_task_events": False})
-    sent, stop = [app.send_task("tasks.sleep", (0.002,)).id for _ in range(1_000)], threading.Event()
-
-    def produce():
-        while not stop.wait(0.01):
-            sent.append(app.send_task(GOOD).id)
-
-    producing = asyncio.create_task(asyncio.to_thread(produce))
-    try:
-        purge = await operate(api, PURGE)
-        assert (await undo(api, purge))["messages_restored"] == purge["messages_removed"] > 0
-    finally:
-        stop.set()
-        await producing
-    await wait_until(lambda: sorted(worker.executions) == sorted(sent), timeout=60)
-
-
-async def test_a_killed_api_repeats_at_most_one_batch(stack, start_service, amqp_url, producer, database):
-    api, app = await stack(amqp_url, services=["api"]), producer(amqp_url, task_send_sent_event=False)
-    task_ids, chance = [app.send_task(GOOD).id for _ in range(1_600)], random.Random(3)
-    await wait_for_queue(api, "celery", depth=1_600)
-
-    async def kill_during(kind, path):
-        victim = await start_service("api", broker_url=amqp_url)
-        request = asyncio.create_task(victim.request("POST", path))
-        query = "SELECT id FROM operations WHERE kind = $1 AND chunks > 0"
-        operation_id = await wait_until(lambda: database.fetchval(query, kind), interval=0.002)
-        await asyncio.sleep(chance.uniform(0, 0.05))
-        victim.kill()
-        with suppress(aiohttp.ClientError):
-            await request
-        await database.execute("UPDATE operations SET lease_until = now() WHERE attempt = 1")
-        operation = await finished(api, {"operation_id": operation_id, "state": "running"})
-        assert operation["state"] == "done"
-        return operation_id
-
-    await kill_during("undo", f"/api/operations/{await kill_during('purge', PURGE)}/undo")
-    found = Counter(ids(drain(app)))
-    assert found.keys() == set(task_ids) and found.total() <= 1_600 + 2 * 500
-
-
-async def test_a_failing_trash_cannot_use_up_a_delivery_limit(stack, amqp_url, producer, monkeypatch):
-    store = journal.Job.store
-
-    async def store_only_once(job, *arguments):
-        if job.chunks:
-            raise DatabaseUnavailable("The disk is full.")
-        await store(job, *arguments)
-
-    monkeypatch.setattr(journal.Job, "store", store_only_once)
-    monkeypatch.setattr(rabbitmq_purge, "_BATCH_MESSAGES", 2)
-    monkeypatch.setattr(runner, "_RETRY_SECONDS", 0)
-    monkeypatch.setattr(runner, "_TAKE_OVER_SECONDS", 0.02)
-    api, app = await stack(amqp_url, services=["api"]), producer(amqp_url, **QUORUM, **CONFIRMED)
-    task_ids = [app.send_task(GOOD).id for _ in range(4)]
-    await wait_for_queue(api, "celery", depth=4)
-    purge = await finished(api, (await api.request("POST", PURGE)).body)
-    assert (purge["state"], purge["messages_removed"]) == ("failed", 2)
-    await undo(api, purge)
-    assert sorted(ids(drain(app))) == sorted(task_ids)
 
 
 async def test_purge_on_sqs_must_be_permanent(stack, start_process, monkeypatch):

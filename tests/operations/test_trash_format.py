@@ -2,13 +2,12 @@
 
 from datetime import UTC, datetime
 from decimal import Decimal
-from types import SimpleNamespace
 
 import msgpack
 import zstandard
-from pamqp.commands import Basic
+from amqp import Message
 
-from queuescope.shared.brokers.rabbitmq.records import pack_record
+from queuescope.shared.brokers.rabbitmq.records import pack_record, without_delivery_headers
 from tests.support.backlog import operate, undo
 from tests.support.queues import wait_for_queue
 
@@ -45,10 +44,10 @@ RELEASED_RECORD = bytes.fromhex(
 
 
 def test_a_message_is_stored_in_the_released_format():
-    headers = HEADERS | {"x-delivery-count": 2}
-    properties = Basic.Properties(**PROPERTIES, headers=headers, timestamp=AT, message_type="t")
-    message = SimpleNamespace(header=SimpleNamespace(properties=properties), body=BODY)
-    assert pack_record(message) == RELEASED_RECORD
+    headers = HEADERS | {"nested": {"list": [1, "é", None, True, b"\xff"]}, "x-delivery-count": 2}
+    message = Message(**PROPERTIES, application_headers=headers, timestamp=int(AT.timestamp()), type="t")
+    properties = without_delivery_headers(message._serialize_properties())
+    assert pack_record((properties, BODY)) == RELEASED_RECORD
 
 
 async def test_released_trash_is_put_back_exactly(stack, amqp_url, producer, database):

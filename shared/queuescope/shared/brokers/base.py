@@ -14,6 +14,7 @@ from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.health import BrokerHealth
 from queuescope.shared.brokers.ports.browse import Browse
 from queuescope.shared.brokers.ports.capability import Unsupported
+from queuescope.shared.brokers.ports.census import Counting
 from queuescope.shared.brokers.ports.control import Control
 from queuescope.shared.brokers.ports.edit import Edit
 from queuescope.shared.brokers.ports.events import Events
@@ -49,6 +50,7 @@ class Broker(ABC):
     )
     peek: Peek | Unsupported = Unsupported("This broker cannot show a message without delivering it.")
     browse: Browse | Unsupported
+    counting: Counting | Unsupported = Unsupported("Only RabbitMQ needs an operation to count a queue.")
     edit: Edit | Unsupported
     # Every transport can purge. Not every one has `purge.trash`.
     purge: Purge
@@ -60,7 +62,7 @@ class Broker(ABC):
         self.bindings: Collection[Binding] = ()
         self.browse = Unsupported(f"The {self.transport} transport cannot show messages without taking them.")
         self.edit = Unsupported(
-            f"Only Redis can change chosen messages in a queue, and this broker is {self.transport}. "
+            f"Only Redis and RabbitMQ can change chosen messages in a queue, and this broker is {self.transport}. "
             "Cancel the tasks, or purge the queue."
         )
 

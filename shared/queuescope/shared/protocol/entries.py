@@ -107,6 +107,7 @@ class Selector:
         self._text = q.lower() if q else None
         self._literal = self._text.encode() if self._text and _LITERAL.fullmatch(self._text) else None
         self._task_ids = None if task_ids is None else {s for each in task_ids for s in spellings(each)}
+        self.has_text = bool(q)
         self.show_args = show_args
         self.id_count = len(task_ids or ())
 

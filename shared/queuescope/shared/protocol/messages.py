@@ -95,11 +95,16 @@ class TaskHeader:
     routing_key: str
 
 
+def task_fields(envelope: Any) -> Any:
+    """Where the task's id, name and times stand: in the headers, or with protocol 1 in the body."""
+    headers = envelope.get("headers") or {}
+    return headers if "task" in headers else decode_envelope_body(envelope)
+
+
 def read_task_header(envelope: Any) -> TaskHeader | None:
     """Reads either protocol from a Redis envelope. None when it is not a readable Celery task."""
     try:
-        headers = envelope.get("headers") or {}
-        fields = headers if "task" in headers else decode_envelope_body(envelope)
+        fields = task_fields(envelope)
         properties = envelope["properties"]
         delivery = properties.get("delivery_info") or {}
         return TaskHeader(

@@ -35,6 +35,11 @@ def past_expiry(token: str) -> str:
     return (datetime(2000, 1, 1, tzinfo=UTC) + timedelta(microseconds=zlib.crc32(token.encode()))).isoformat()
 
 
+def is_cancel_expiry(expires: object) -> bool:
+    """Whether `past_expiry` made it."""
+    return isinstance(expires, str) and expires.startswith("2000-01-01T0")
+
+
 def expired(raw: bytes, expiry: str) -> bytes | None:
     """Whichever worker takes an expired task revokes it, stores that result, and fails its chord.
 

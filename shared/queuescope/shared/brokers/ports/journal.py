@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
+from queuescope.shared.brokers.ports.shelf import Shelf
 from queuescope.shared.protocol.entries import Identity
 
 
@@ -41,6 +42,9 @@ class Journal(Protocol):
     # What is recorded so far.
     affected: int
     chunks: int
+
+    @property
+    def shelf(self) -> Shelf: ...
 
     async def renew(self) -> None:
         """Proves that this attempt still owns the operation."""

@@ -34,6 +34,13 @@ class QueueChanger(ABC):
     async def measure(self, queue: KnownQueue) -> Extent:
         """Changes nothing, and raises if the queue cannot be worked on."""
 
+    async def foresee(self, queue: str, *, target: str | None = None, adding: int = 0) -> list[str]:
+        """What to warn of before the confirmation. Raises what the operation would refuse.
+
+        `adding` messages go to the target or, without one, to the queue itself.
+        """
+        return []
+
     async def clean_up(self, journal: Journal) -> None:
         """Drops what the operation kept on the broker, once the journal says that its work there is done."""
         return

@@ -12,8 +12,11 @@ from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.base import Broker, Depth
 from queuescope.shared.brokers.rabbitmq.browse import RabbitBrowse
+from queuescope.shared.brokers.rabbitmq.census import RabbitCounting
 from queuescope.shared.brokers.rabbitmq.control import RabbitControl
+from queuescope.shared.brokers.rabbitmq.edit import RabbitEdit
 from queuescope.shared.brokers.rabbitmq.events import RabbitEvents
+from queuescope.shared.brokers.rabbitmq.foresight import Foresight
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.management import Management
 from queuescope.shared.brokers.rabbitmq.names import wire_name
@@ -39,7 +42,10 @@ class RabbitBroker(Broker):
         url = settings.rabbitmq_management_url
         self.management = Management(url, address.endpoints[0]) if url else None
         self.browse = RabbitBrowse(self, self.link, self.management)
-        self.purge = RabbitPurge(self, self.link)
+        foresight = Foresight(self.publishing_link, self.management)
+        self.counting = RabbitCounting(self, self.link, foresight)
+        self.edit = RabbitEdit(self, self.link, foresight)
+        self.purge = RabbitPurge(self, self.link, foresight)
 
     async def close(self) -> None:
         await asyncio.gather(self.link.close(), self.publishing_link.close())

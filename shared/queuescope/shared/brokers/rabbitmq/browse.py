@@ -3,15 +3,16 @@
 import asyncio
 
 from aiormq.exceptions import ChannelAccessRefused, ChannelPreconditionFailed
+from pamqp.commands import Basic
 
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.brokers.ports.browse import Browse, Disturbance, Look, Waiting
 from queuescope.shared.brokers.ports.capability import Unsupported
 from queuescope.shared.brokers.ports.queues import KnownQueue
-from queuescope.shared.brokers.rabbitmq.deliveries import as_envelope, identify_message, take_message
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.management import Management
 from queuescope.shared.brokers.rabbitmq.names import wire_name
+from queuescope.shared.brokers.rabbitmq.records import envelope_of, identify_envelope
 from queuescope.shared.protocol.entries import Selector
 
 _MOST_MESSAGES = 20
@@ -77,9 +78,12 @@ class RabbitBrowse(Browse):
         async with self._link.channel(_LOOK_SECONDS) as wrapper:
             channel = await wrapper.get_underlay_channel()
             for position in range(count):
-                if not (message := await take_message(channel, queue)):
+                message = await channel.basic_get(wire_name(queue))
+                if not isinstance(message.delivery, Basic.GetOk):
                     break
-                envelope, identity = as_envelope(message), identify_message(message)
+                given = message.header.properties
+                envelope = envelope_of(message.body, given.content_type, given.headers, given.priority)
+                identity = identify_envelope(envelope, message.body)
                 if selector.selects_envelope(identity, envelope):
                     matches.append(
                         Waiting.of(

@@ -1,49 +1,81 @@
-"""Taking a message from a RabbitMQ queue, and reading what it says."""
+"""Takes messages from a RabbitMQ queue, and never more than were asked for.
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+One that is handed back unacknowledged counts against a quorum queue's delivery limit.
+"""
 
-import pybase64
-from aiormq.abc import AbstractChannel, DeliveredMessage
-from pamqp.commands import Basic
+import asyncio
 
-from queuescope.shared.brokers.address import BrokerAddress
-from queuescope.shared.brokers.rabbitmq.link import RabbitLink
+from pamqp.commands import Basic, Queue
+
+from queuescope.shared.brokers.base import CHUNK_BYTES
 from queuescope.shared.brokers.rabbitmq.names import wire_name
-from queuescope.shared.protocol.entries import Identity, unreadable
-from queuescope.shared.protocol.messages import read_task_header
+from queuescope.shared.brokers.rabbitmq.wire import Delivery, Refusal, Wire
 
-BATCH_SECONDS = 30
-
-
-@asynccontextmanager
-async def operation_link(address: BrokerAddress) -> AsyncIterator[RabbitLink]:
-    """Its own connection: a read that times out drops the shared one, and an alarm blocks a publishing one."""
-    link = RabbitLink(address, "operation")
-    try:
-        yield link
-    finally:
-        await link.close()
+BATCH_MESSAGES = 1_000
+# RabbitMQ cannot bound a request in bytes, so a batch is asked for in slices, sized by what came before.
+_FIRST_SLICE, _LARGEST_SLICE = 10, 250
+_QUIET_SECONDS = 0.5
+_MOST_QUIET_SPELLS = 60
 
 
-async def take_message(channel: AbstractChannel, queue: str) -> DeliveredMessage | None:
-    """It returns to the queue when the channel closes, unless it is acknowledged."""
-    message = await channel.basic_get(wire_name(queue))
-    return message if isinstance(message.delivery, Basic.GetOk) else None
+async def count_ready(wire: Wire, queue: str) -> int:
+    return int((await wire.call(Queue.Declare(queue=wire_name(queue), passive=True))).message_count)
 
 
-def as_envelope(message: DeliveredMessage) -> dict[str, Any]:
-    """In the form that kombu uses on Redis, so that one reader serves both."""
-    properties = message.header.properties
-    return {
-        "body": pybase64.b64encode_as_string(message.body),
-        "content-type": properties.content_type,
-        "headers": properties.headers,
-        "properties": {"body_encoding": "base64", "priority": properties.priority},
-    }
+class Taker:
+    """Gets are exact, and unlike a consumer they leave an auto-delete queue alone.
 
+    But each costs a quorum queue a write to disk, so that kind is consumed.
+    """
 
-def identify_message(message: DeliveredMessage) -> Identity:
-    header = read_task_header(as_envelope(message))
-    return (header.task_id, header.task_name) if header else unreadable(message.body)
+    def __init__(self, wire: Wire, queue: str, *, is_quorum: bool) -> None:
+        self._wire = wire
+        self._queue = queue
+        self._is_quorum = is_quorum
+        self._slice = _FIRST_SLICE
+
+    async def take(self, most: int) -> list[Delivery]:
+        """One batch, to be acknowledged. Empty when the queue is."""
+        wire, most = self._wire, min(most, BATCH_MESSAGES)
+        taken = size_bytes = 0
+        while taken < most and size_bytes < CHUNK_BYTES:
+            count = min(self._slice, most - taken)
+            await (self._consume(count) if self._is_quorum else self._get(count))
+            sizes = [len(each.message[0]) + len(each.message[1]) for each in wire.deliveries[taken:]]
+            if not sizes:
+                break
+            taken, size_bytes = len(wire.deliveries), size_bytes + sum(sizes)
+            self._slice = min(1 + CHUNK_BYTES // max(sizes), _LARGEST_SLICE)
+        batch, wire.deliveries = wire.deliveries, []
+        return batch
+
+    async def _get(self, count: int) -> None:
+        wire = self._wire
+        answers = len(wire.deliveries) + wire.empty_gets + count
+        wire.send(Basic.Get(queue=wire_name(self._queue)), count)
+        while len(wire.deliveries) + wire.empty_gets < answers:
+            await wire.wait()
+
+    async def _consume(self, count: int) -> None:
+        wire, before = self._wire, len(self._wire.deliveries)
+        if count := min(count, await count_ready(wire, self._queue)):
+            await wire.call(Basic.Qos(prefetch_count=count))
+            consumer = await wire.call(Basic.Consume(queue=wire_name(self._queue)))
+            await self._wait_for(before + count)
+            await wire.call(Basic.Cancel(consumer.consumer_tag))
+        if len(wire.deliveries) == before:
+            # A quorum queue that is slow to answer is reported as empty.
+            await self._get(1)
+
+    async def _wait_for(self, deliveries: int) -> None:
+        """Or until workers have taken the rest."""
+        for _ in range(_MOST_QUIET_SPELLS):
+            try:
+                async with asyncio.timeout(_QUIET_SECONDS):
+                    while len(self._wire.deliveries) < deliveries:
+                        await self._wire.wait()
+                return
+            except TimeoutError:
+                if not await count_ready(self._wire, self._queue):
+                    return
+        raise Refusal(None, "the queue delivers nothing")

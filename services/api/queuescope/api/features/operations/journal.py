@@ -9,6 +9,7 @@ import zstandard
 from asyncpg import Record
 
 from queuescope.api.features.operations.models import KindName
+from queuescope.api.features.operations.shelf import StoredShelf
 from queuescope.api.web.context import Context
 from queuescope.shared.base.database import Connection
 from queuescope.shared.base.resources import load_queries
@@ -68,6 +69,10 @@ class Job(Intent):
     @property
     def did_nothing(self) -> bool:
         return bool(self.error) and not self.affected
+
+    @property
+    def shelf(self) -> StoredShelf:
+        return StoredShelf(self.context.database, self.id, self.attempt, self.undo_of)
 
     async def write(self, query: str, *arguments: Any) -> None:
         if not await self.context.database.execute(QUERIES[query], self.id, self.attempt, *arguments):

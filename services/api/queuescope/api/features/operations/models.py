@@ -85,6 +85,11 @@ class Operation(Output):
     scanned: int
     progress: float = Field(description="From 0 to 1, over both phases.")
     matched: int
+    unrecorded: int | None = Field(
+        None,
+        description="In a dry run on RabbitMQ, `matched` comes from recorded runs. This counts the waiting "
+        "messages that those say too little about, any of which may match too.",
+    )
     affected: int = Field(description="Fewer than `matched` when workers took some first.")
     messages_removed: int | None = None
     messages_restored: int | None = None

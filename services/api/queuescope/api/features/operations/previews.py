@@ -27,6 +27,7 @@ async def preview(context: Context, intent: Intent) -> Operation:
         affected=0,
     )
     await KINDS[intent.kind].preview(context, intent, answer)
+    answer.warnings += await KINDS[intent.kind].foresee(context, intent, answer.matched)
     if intent.task_name or intent.q:
         q = displayable(intent.q, 500) if intent.q and answer.matched else None
         answer.filter = MessageFilter(task_name=intent.task_name, q=q)

@@ -15,6 +15,11 @@ from queuescope.shared.base.masking import displayable
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.protocol.messages import label
 
+_MAY_REPEAT = (
+    "The broker restarted, or refused a part of a batch, while this ran. No message is lost, but one batch of "
+    "up to 1,000 may now exist twice."
+)
+
 _queries = load_queries(__file__, "reports")
 
 
@@ -63,6 +68,8 @@ def describe(context: Context, row: Record) -> Operation:
         q = displayable(row["q"], 500) if row["q"] and affected else None
         operation.filter = MessageFilter(task_name=row["task_name"], q=q)
     KINDS[row["kind"]].report(row, operation)
+    if row["may_repeat"]:
+        operation.warnings.append(_MAY_REPEAT)
     if row["in_trash"] and row["finished_at"] and not row["undone_by"]:
         if hours := context.settings.trash_retention_hours:
             operation.undo_expires_at = row["finished_at"] + timedelta(hours=hours)

@@ -26,7 +26,11 @@ async def act_on_one(call: Call, queue: str, action: BulkAction) -> Operation:
     context = call.context
     intent = await check_action(call, queue, action, "message")
     answer = await _answer(context, intent, action.dry_run)
-    if answer.state == "running" or answer.affected or (action.dry_run and answer.matched):
+    if (
+        answer.state == "running"
+        or answer.affected
+        or (action.dry_run and (answer.matched or answer.unrecorded))
+    ):
         return answer
     await context.database.execute(QUERIES["forget"], answer.operation_id)
     if answer.error and answer.error not in (TAKEN_FIRST, NOT_WAITING):

@@ -22,6 +22,10 @@ class OperationKind(ABC):
     async def preview(self, context: Context, intent: Intent, answer: Operation) -> None:
         """Completes the answer to a dry run, which until then counts every message as a match."""
 
+    async def foresee(self, context: Context, intent: Intent, matched: int) -> list[str]:
+        """The broker's warnings for a dry run. Raises what the broker would refuse."""
+        return []
+
     @abstractmethod
     async def carry_out(self, job: Job) -> None:
         """The work on the broker. Each attempt calls it again, until one gets through."""

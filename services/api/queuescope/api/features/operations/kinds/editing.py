@@ -2,9 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 
-from queuescope.api.features.operations.journal import Job
+from queuescope.api.features.operations.journal import Intent, Job
 from queuescope.api.features.operations.kinds.base import OperationKind
-from queuescope.shared.brokers.ports.capability import Unsupported
+from queuescope.api.web.context import Context
+from queuescope.shared.brokers.ports.capability import Unsupported, require
 from queuescope.shared.brokers.ports.edit import Change
 
 TAKEN_FIRST = "A worker took the message first."
@@ -12,6 +13,10 @@ NOT_WAITING = "The message was not waiting in the queue."
 
 
 class EditingKind(OperationKind):
+    async def foresee(self, context: Context, intent: Intent, matched: int) -> list[str]:
+        adding = matched if intent.target else 0
+        return await require(context.broker.edit).foresee(intent.queue, target=intent.target, adding=adding)
+
     async def clean_up(self, job: Job) -> None:
         if edit := job.context.broker.edit:
             await edit.clean_up(job)

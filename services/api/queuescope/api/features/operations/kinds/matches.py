@@ -3,17 +3,21 @@
 from collections import Counter
 
 from queuescope.api.features.browsing.known_queues import known_queue
+from queuescope.api.features.browsing.recorded import find_waiting
 from queuescope.api.features.operations.journal import Intent
 from queuescope.api.features.operations.models import Operation
 from queuescope.api.web.context import Context
+from queuescope.shared.base.wording import counted
 from queuescope.shared.protocol.entries import is_in_workflow
 
 
 async def count_matches(context: Context, intent: Intent, answer: Operation) -> Counter[bool | None]:
-    """Returns them by `is_in_workflow`. A broker that cannot be scanned leaves the answer as it is."""
+    """Returns them by `is_in_workflow`. A broker that cannot be scanned is judged by its recorded runs."""
     browse, selector = context.broker.browse, intent.selector(context)
     in_workflow: Counter[bool | None] = Counter()
     if not (browse and browse.scanner):
+        if not selector.selects_all:
+            await _count_recorded(context, intent, answer)
         return in_workflow
     async with browse.scanner.scan(await known_queue(context, intent.queue)) as scan:
         async for _, entries in scan.chunks():
@@ -22,3 +26,17 @@ async def count_matches(context: Context, intent: Intent, answer: Operation) -> 
             in_workflow.update(map(is_in_workflow, matches))
     answer.matched, answer.in_workflows = in_workflow.total(), in_workflow[True]
     return in_workflow
+
+
+async def _count_recorded(context: Context, intent: Intent, answer: Operation) -> None:
+    found = await find_waiting(context, intent.queue, intent.total, intent.selector(context))
+    answer.matched = found.matched - (found.cancelled if intent.kind == "cancel" else 0)
+    answer.unrecorded = 0 if found.matched == len(intent.task_ids or ()) > 0 else found.unrecorded
+    answer.warnings.append(
+        "This count comes from recorded runs. The action itself reads every message, and takes each that matches."
+    )
+    if answer.unrecorded:
+        answer.warnings.append(
+            f"The recorded runs say too little about {counted(answer.unrecorded, 'waiting message')}, which may "
+            "match too. An exact census names them all."
+        )

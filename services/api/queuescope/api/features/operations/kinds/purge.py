@@ -14,6 +14,9 @@ class PurgeKind(RemovingKind):
         await super().preview(context, intent, answer)
         answer.still_held = await count_still_held(context, intent.queue)
 
+    async def foresee(self, context: Context, intent: Intent, matched: int) -> list[str]:
+        return [] if intent.permanent else await context.broker.purge.foresee(intent.queue)
+
     async def carry_out(self, job: Job) -> None:
         await job.context.broker.purge.empty(job)
 

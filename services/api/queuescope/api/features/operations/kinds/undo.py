@@ -15,6 +15,9 @@ class UndoKind(OperationKind):
     async def preview(self, context: Context, intent: Intent, answer: Operation) -> None:
         answer.messages_restored = intent.total
 
+    async def foresee(self, context: Context, intent: Intent, matched: int) -> list[str]:
+        return await context.broker.purge.foresee(intent.queue, adding=matched)
+
     async def carry_out(self, job: Job) -> None:
         trash = job.context.broker.purge.trash
         if isinstance(trash, Unsupported):

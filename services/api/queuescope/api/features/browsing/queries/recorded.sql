@@ -1,0 +1,21 @@
+-- name: waiting
+-- The start of each query below: the newest $2 runs that were sent to the queue and that no worker has received.
+WITH waiting AS NOT MATERIALIZED (
+    SELECT task_id, task_name, args, kwargs, first_seen_at, cancel_requested_at IS NOT NULL AS is_cancelled
+    FROM runs WHERE status = 'queued' AND queue = $1 AND received_at IS NULL
+    ORDER BY first_seen_at DESC LIMIT $2
+)
+
+-- name: page
+SELECT task_id FROM waiting ORDER BY first_seen_at, task_id OFFSET $3 LIMIT $4;
+
+-- name: count
+SELECT count(*) FROM waiting;
+
+-- name: all
+SELECT task_id, task_name, is_cancelled, CASE WHEN $3 THEN args END AS args, CASE WHEN $3 THEN kwargs END AS kwargs
+FROM waiting ORDER BY first_seen_at, task_id;
+
+-- name: by_name
+SELECT task_name, count(*), count(*) FILTER (WHERE is_cancelled) AS cancelled
+FROM waiting GROUP BY task_name ORDER BY count(*) DESC, task_name LIMIT $3;
