@@ -11,9 +11,11 @@ from bench.measuring import peak_megabytes
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.redis.lists import ListCursor
-from queuescope.shared.protocol.entries import Selector, identify, load_envelope, shown_arguments
+from queuescope.shared.protocol.arguments import shown_arguments
+from queuescope.shared.protocol.entries import Selector, identify, load_envelope
 from queuescope.shared.protocol.messages import parse_task_header
 from queuescope.shared.protocol.rewriting import expired, past_expiry, rerouted
+from queuescope.shared.protocol.search import Search
 from tests.support.backlog import operate, undo
 from tests.support.queues import wait_for_queue
 from tests.support.unacked import waiting_ids
@@ -198,7 +200,9 @@ def test_the_quick_readers_agree_with_parsing(app, client):
         envelope, header = load_envelope(raw), parse_task_header(raw)
         assert identify(raw) == (header.task_id, header.task_name)
         shown = (header.task_id, header.task_name, *shown_arguments(envelope))
-        assert bool(Selector(q=q, show_args=True).select([raw])) == any(q.lower() in s.lower() for s in shown)
+        assert bool(Selector(q=q, show_args=True).select([raw])) == (
+            Search(q).matches_id(shown[0]) or any(map(Search(q).matches, shown[1:]))
+        )
         envelope["headers"]["expires"] = expiry = past_expiry(task_id.encode(errors="replace").hex())
         envelope["properties"]["delivery_info"] = {"exchange": "", "routing_key": queue}
         assert json.loads(rerouted(expired(raw, expiry), queue)) == envelope

@@ -47,8 +47,7 @@ async def test_removing_a_runaway_task_and_undoing_it(api, client, backlog, data
     assert (listed["items"], listed["total"]) == (runaway[1_400:1_600], 6_000)
 
     assert (await undo(api, removal))["messages_restored"] == 6_000
-    assert waiting_ids(client) == runaway + good
-    assert sorted(client.lrange("celery", 0, -1)) == sorted(before)
+    assert client.lrange("celery", 0, -1) == before
     assert await statuses(database, runaway) == {"queued"}
     status, refusal = await api.request("POST", f"/api/operations/{removal['operation_id']}/undo")
     assert status == 409 and "undone already" in refusal["detail"]
@@ -157,7 +156,7 @@ async def test_no_action_touches_another_key_prefix(stack, redis_url, producer, 
     api = await stack(redis_url, services=["api"], **options)
     assert (await api.get(f"{QUEUE}/census"))["total"] == 3
     await operate(api, f"{QUEUE}/messages/task-0/move", target="other")
-    assert (await operate(api, BULK, action="cancel", filter={"q": "task-"}))["affected"] == 2
+    assert (await operate(api, BULK, action="cancel", filter={"q": "succeed"}))["affected"] == 2
     await operate(api, f"{QUEUE}/messages/task-1", "DELETE")
     await undo(api, await operate(api, PURGE))
     assert (waiting_ids(client, "a-celery"), waiting_ids(client, "a-other")) == (["task-2"], ["task-0"])

@@ -30,8 +30,10 @@ CANCEL = DELETE | {"action": "cancel"}
 
 
 async def trashed_ids(database):
-    chunks = await database.fetch("SELECT messages FROM operation_chunks WHERE messages IS NOT NULL")
-    trash = (msgpack.unpackb(zstandard.decompress(chunk["messages"])) for chunk in chunks)
+    chunks = await database.fetch(
+        "SELECT messages, restored FROM operation_chunks WHERE messages IS NOT NULL"
+    )
+    trash = (msgpack.unpackb(zstandard.decompress(each["messages"]))[each["restored"] :] for each in chunks)
     return [json.loads(raw)["headers"]["id"] for messages in trash for raw in messages]
 
 
@@ -231,7 +233,7 @@ async def test_the_answer_to_every_step_is_lost(api, client, backlog, database, 
 
     async def run_and_die(link, script, keys, args=()):
         nonlocal is_due
-        if len(keys) < 2 or not keys[0].startswith("queuescope.operation"):
+        if len(keys) < 3 or not keys[0].startswith("queuescope.operation"):
             return await run_script(link, script, keys, args)
         if is_due:
             is_due = False
@@ -269,7 +271,8 @@ async def test_the_answer_to_every_step_is_lost(api, client, backlog, database, 
         assert sorted(await trashed_ids(database)) == sorted(affected)
         await undo(api, operation)
         restored = waiting_ids(client)
-        assert restored[: len(affected)] == affected and sorted(restored) == sorted(task_ids)
+        # Without its state, a rotation starts again from wherever it was.
+        assert sorted(restored) == sorted(task_ids) if kind == "evicted" else restored == task_ids
     assert client.keys("queuescope.operation*") == []
 
 
@@ -313,7 +316,7 @@ async def test_depth_and_backlog_stay_true_during_a_removal(stack, redis_url, ba
     async def run_and_read(link, script, keys, args=()):
         nonlocal removed
         result = await run_script(link, script, keys, args)
-        if "MOST_CARRIED" in script:
+        if "wanted" in script:
             removed += result[2]
             depth, ready = (await read_queue(api, "celery"))["depth"], (await has_backlog())["ready"]
             readings.append((depth + removed, ready + removed))

@@ -16,7 +16,7 @@ async def test_an_unknown_result_fails_an_undo_and_keeps_the_trash(api, client, 
     run_script = RedisLink.run
 
     async def answer_oddly(link, script, keys, args=()):
-        return result if "'RPUSH'" in script else await run_script(link, script, keys, args)
+        return result if "unpack(ARGV, 5)" in script else await run_script(link, script, keys, args)
 
     with monkeypatch.context() as patch:
         patch.setattr(RedisLink, "run", answer_oddly)

@@ -2,25 +2,32 @@
 
 import hashlib
 import re
-from collections.abc import Collection
+import zlib
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import pybase64
 
 from queuescope.shared.base.masking import displayable
+from queuescope.shared.protocol.arguments import searchable_arguments
 from queuescope.shared.protocol.messages import (
     UNREADABLE,
     decode_envelope_body,
     label,
     load_json,
     parse_task_header,
+    task_fields,
 )
+from queuescope.shared.protocol.search import Search
 
 # A task's id and name. An entry that is no task has no name.
 Identity = tuple[str, str | None]
 
-LARGEST_SHOWN_BODY_BYTES = 64 * 1024
+# Every expiry that a cancel writes falls on this day.
+CANCEL_DAY = "2000-01-01"
+_CONTEXT = 40
 
 # Reading the bytes as Celery writes them costs a quarter of parsing; any other layout is parsed. A quote
 # inside a JSON string is escaped, so no argument can imitate these patterns.
@@ -30,10 +37,14 @@ USUAL_HEADERS = re.compile(
 )
 _ARGUMENTS = b'"argsrepr": "'
 _USUAL_ARGUMENTS = re.compile(rb'"argsrepr": "([ !#-\[\]-~]*+)", "kwargsrepr": "([ !#-\[\]-~]*+)"')
+_SHORTENED = b"..."
+_TAG = b'"delivery_tag": "'
+_USUAL_TAG = re.compile(rb'"delivery_tag": "([ !#-\[\]-~]*+)"')
+_CANCELLED = b'"expires": "' + CANCEL_DAY.encode()
 _USUAL_BODY_END = b'", "content-encoding": "utf-8", "content-type": "application/json", "headers": {"lang"'
 _NO_WORKFLOW = b'"chain": null, "chord": null}]'
-# Text that JSON writes as it is, and that masking cannot produce.
-_LITERAL = re.compile(r"[ !#-)+-Z^-~]+")
+# Text that JSON and Celery write as it is, and that masking cannot produce.
+_LITERAL = re.compile(r"[ !#-&()+-Z^-~]+")
 _UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}", re.IGNORECASE)
 
 
@@ -60,23 +71,36 @@ def load_envelope(raw: bytes) -> Any:
         return None
 
 
-def shown_arguments(envelope: Any) -> tuple[str | None, str | None]:
+def message_key(raw: bytes) -> int:
+    """Tells apart messages that share a task id, and outlasts a move, a cancel and a redelivery. Never 0."""
+    usual = USUAL_HEADERS.match(raw, raw.find(HEADERS))
+    if usual and (tag := _USUAL_TAG.match(raw, raw.rfind(_TAG))):
+        return _key(usual[2], tag[1])
+    return envelope_key(identify(raw)[0], load_envelope(raw))
+
+
+def envelope_key(task_id: str, envelope: Any) -> int:
     with suppress(*UNREADABLE):
-        headers = envelope.get("headers") or {}
-        args, kwargs = headers.get("argsrepr"), headers.get("kwargsrepr")
-        # A producer overrides these to hide a secret, so the body never stands in for either.
-        if args is None and kwargs is None:
-            is_small = len(envelope["body"]) < LARGEST_SHOWN_BODY_BYTES * 4 // 3
-            if not is_small or envelope["content-type"] != "application/json":
-                return None, None
-            body = decode_envelope_body(envelope, LARGEST_SHOWN_BODY_BYTES)
-            args, kwargs = body[:2] if "task" in headers else (body.get("args"), body.get("kwargs"))
-        return _shown(args), _shown(kwargs)
-    return None, None
+        return _key(task_id.encode(), envelope["properties"]["delivery_tag"].encode())
+    return _key(task_id.encode(), b"")
 
 
-def _shown(value: object) -> str | None:
-    return None if value is None else displayable(str(value))
+def _key(task_id: bytes, tag: bytes) -> int:
+    return zlib.crc32(task_id) << 32 | zlib.crc32(tag) or 1
+
+
+def is_cancelled(raw: bytes) -> bool:
+    """Whether a cancel has given it an expiry in the past."""
+    start = raw.find(HEADERS)
+    if USUAL_HEADERS.match(raw, start):
+        return raw.find(_CANCELLED, start) > 0
+    return is_envelope_cancelled(load_envelope(raw))
+
+
+def is_envelope_cancelled(envelope: Any) -> bool:
+    with suppress(*UNREADABLE):
+        return bool(task_fields(envelope)["expires"].startswith(CANCEL_DAY))
+    return False
 
 
 def is_in_workflow(raw: bytes) -> bool | None:
@@ -92,8 +116,28 @@ def is_in_workflow(raw: bytes) -> bool | None:
     return None
 
 
+class Match(NamedTuple):
+    """Where a search found its text, with a little of what surrounds it."""
+
+    field: str
+    before: str
+    text: str
+    after: str
+
+
+def find_match(search: Search, task_id: str, texts: Iterable[tuple[str, str | None]]) -> Match | None:
+    """`texts` are the other fields, each with its name."""
+    for field, text in chain([("task_id", task_id)], texts):
+        for start, end in search.id_spans(task_id) if field == "task_id" else search.spans(text or ""):
+            assert text
+            before = "…" * (start > _CONTEXT) + text[max(start - _CONTEXT, 0) : start]
+            after = text[end : end + _CONTEXT] + "…" * (len(text) > end + _CONTEXT)
+            return Match(field, before, text[start:end], after)
+    return None
+
+
 class Selector:
-    """`q` is matched only against what a listing shows, so that a search cannot probe for a secret."""
+    """`q` is matched only against text that may be shown, so that a search cannot probe for a secret."""
 
     def __init__(
         self,
@@ -101,22 +145,26 @@ class Selector:
         task_name: str | None = None,
         q: str | None = None,
         task_ids: Collection[str] | None = None,
+        message_ids: Collection[str] | None = None,
         show_args: bool = False,
+        skips_cancelled: bool = False,
     ) -> None:
         self._task_name = label(task_name) if task_name else None
-        self._text = q.lower() if q else None
-        self._literal = self._text.encode() if self._text and _LITERAL.fullmatch(self._text) else None
+        self.search = search = Search(q) if q else None
+        self._literal = search.text.encode() if search and _LITERAL.fullmatch(search.text) else None
         self._task_ids = None if task_ids is None else {s for each in task_ids for s in spellings(each)}
+        self._message_keys = None if message_ids is None else {int(each, 16) for each in message_ids}
         self.has_text = bool(q)
         self.show_args = show_args
-        self.id_count = len(task_ids or ())
+        self.skips_cancelled = skips_cancelled
+        self.id_count = len(task_ids or message_ids or ())
 
     @property
     def selects_all(self) -> bool:
-        return not (self._task_name or self._text) and self._task_ids is None
+        return not (self._task_name or self.search) and self._task_ids is None and self._message_keys is None
 
     def admits(self, task_id: str, task_name: str | None) -> bool:
-        """By the exact name and the ids alone."""
+        """By the exact name and the task ids alone."""
         return (not self._task_name or task_name == self._task_name) and (
             self._task_ids is None or task_id in self._task_ids
         )
@@ -127,28 +175,49 @@ class Selector:
         for index, raw in enumerate(entries):
             if self._literal and self._literal not in raw.lower() and _shows_only_its_headers(raw):
                 continue
+            if self._message_keys is not None and message_key(raw) not in self._message_keys:
+                continue
             identity = identify(raw)
-            if self.admits(*identity) and (not self._text or self._is_shown(identity, raw=raw)):
+            if (
+                self.admits(*identity)
+                and (not self.search or self._is_found(self.search, identity, raw=raw))
+                and not (self.skips_cancelled and is_cancelled(raw))
+            ):
                 selected.append((index, identity))
         return selected
 
     def selects_envelope(self, identity: Identity, envelope: Any) -> bool:
-        return self.admits(*identity) and (not self._text or self._is_shown(identity, envelope=envelope))
+        return (
+            self.admits(*identity)
+            and (self._message_keys is None or envelope_key(identity[0], envelope) in self._message_keys)
+            and (not self.search or self._is_found(self.search, identity, envelope=envelope))
+            and not (self.skips_cancelled and is_envelope_cancelled(envelope))
+        )
 
-    def _is_shown(self, identity: Identity, raw: bytes = b"", envelope: Any = None) -> bool:
-        text, (task_id, task_name) = self._text or "", identity
-        if text in task_id.lower() or text in (task_name or "").lower():
+    def explain(self, identity: Identity, envelope: Any) -> Match | None:
+        """What `q` matched in a selected message."""
+        if not self.search:
+            return None
+        task_id, task_name = identity
+        arguments = searchable_arguments(envelope, self.search) if self.show_args and task_name else ()
+        return find_match(self.search, task_id, chain([("task_name", task_name)], arguments))
+
+    def _is_found(self, search: Search, identity: Identity, raw: bytes = b"", envelope: Any = None) -> bool:
+        task_id, task_name = identity
+        if search.matches_id(task_id) or search.matches(task_name or ""):
             return True
         if not (self.show_args and task_name):
             return False
-        if self._literal and (usual := _USUAL_ARGUMENTS.match(raw, raw.find(_ARGUMENTS))):
+        usual = _USUAL_ARGUMENTS.match(raw, raw.find(_ARGUMENTS)) if self._literal else None
+        if self._literal and usual and _SHORTENED not in usual[0]:
             for part in usual.groups():
-                if self._literal in part.lower() and text in displayable(part.decode()).lower():
+                if self._literal in part.lower() and search.matches(displayable(part.decode())):
                     return True
             return False
-        args, kwargs = shown_arguments(envelope or load_envelope(raw))
-        return text in (args or "").lower() or text in (kwargs or "").lower()
+        texts = searchable_arguments(envelope or load_envelope(raw), search)
+        return any(search.matches(text) for _, text in texts)
 
 
 def _shows_only_its_headers(raw: bytes) -> bool:
-    return raw.rfind(b'"kwargsrepr": "') > 0
+    start = raw.rfind(_ARGUMENTS)
+    return start > 0 and raw.find(b'"kwargsrepr": "', start) > 0 and raw.find(_SHORTENED, start) < 0

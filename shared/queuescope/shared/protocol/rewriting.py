@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import msgpack
 import pybase64
 
-from queuescope.shared.protocol.entries import HEADERS, USUAL_HEADERS
+from queuescope.shared.protocol.entries import CANCEL_DAY, HEADERS, USUAL_HEADERS
 from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body
 
 # Other layouts go through the standard json module, which unlike orjson keeps huge integers and NaN.
@@ -32,7 +32,10 @@ def rerouted(raw: bytes, queue: str) -> bytes:
 
 def past_expiry(token: str) -> str:
     """A time long past that is particular to one cancel, which can so recognise what it has rewritten."""
-    return (datetime(2000, 1, 1, tzinfo=UTC) + timedelta(microseconds=zlib.crc32(token.encode()))).isoformat()
+    return (
+        datetime.fromisoformat(CANCEL_DAY).replace(tzinfo=UTC)
+        + timedelta(microseconds=zlib.crc32(token.encode()))
+    ).isoformat()
 
 
 def is_cancel_expiry(expires: object) -> bool:

@@ -11,10 +11,11 @@ SHORTEST_ID_PREFIX = 8
 Span = tuple[int, int]
 
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
-# Letters may lead, as in INV1472. Digits inside a UUID, a hash or a longer decimal are no number of their own.
+# Letters may lead, as in INV1472. Digits inside a UUID, a hash or a longer decimal are no number of their own,
+# and neither are those that Celery has cut short.
 _UUID_OR_NUMBER = re.compile(
     r"(?<![a-zA-Z0-9])(?:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){2}-[0-9a-fA-F-]*+"
-    r"|[a-zA-Z]*+([0-9]++(?:\.[0-9]++)*+)(?![a-zA-Z0-9]))"
+    r"|[a-zA-Z]*+([0-9]++(?:\.[0-9]++)*+)(?![a-zA-Z0-9]|\.\.\.))"
 )
 
 

@@ -8,7 +8,16 @@ from typing import Any, Protocol, Self
 
 from queuescope.shared.brokers.ports.capability import Unsupported
 from queuescope.shared.brokers.ports.queues import KnownQueue
-from queuescope.shared.protocol.entries import Identity, Selector, shown_arguments
+from queuescope.shared.protocol.arguments import shown_arguments
+from queuescope.shared.protocol.entries import (
+    Identity,
+    Match,
+    Selector,
+    envelope_key,
+    identify,
+    is_envelope_cancelled,
+    load_envelope,
+)
 from queuescope.shared.protocol.messages import TaskHeader, read_task_header
 
 
@@ -22,13 +31,32 @@ class Waiting:
     header: TaskHeader | None
     args: str | None
     kwargs: str | None
+    key: int
+    is_cancelled: bool
+    match: Match | None
 
     @classmethod
     def of(
-        cls, position: int, identity: Identity, envelope: Any, size_bytes: int, *, show_args: bool
+        cls,
+        position: int,
+        identity: Identity,
+        envelope: Any,
+        size_bytes: int,
+        *,
+        show_args: bool,
+        match: Match | None = None,
     ) -> Self:
         args, kwargs = shown_arguments(envelope) if show_args and identity[1] else (None, None)
-        return cls(position, identity, size_bytes, read_task_header(envelope), args, kwargs)
+        header, key = read_task_header(envelope), envelope_key(identity[0], envelope)
+        return cls(
+            position, identity, size_bytes, header, args, kwargs, key, is_envelope_cancelled(envelope), match
+        )
+
+    @classmethod
+    def of_entry(cls, position: int, raw: bytes, selector: Selector) -> Self:
+        identity, envelope = identify(raw), load_envelope(raw)
+        match = selector.explain(identity, envelope)
+        return cls.of(position, identity, envelope, len(raw), show_args=selector.show_args, match=match)
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Emptying a queue, and putting back what an operation moved to the trash."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Protocol
 
 from queuescope.shared.brokers.ports.capability import Unsupported
@@ -26,3 +27,10 @@ class Purge(QueueChanger):
     @abstractmethod
     async def empty(self, journal: Journal) -> None:
         """Never takes a message that was sent long after the purge was asked for, whatever the attempt."""
+
+    async def read_receipt(self, removal_id: str) -> Mapping[int, int] | None:
+        """For each chunk of a removal, how many messages the broker knows to be back.
+
+        None if it has no record of the removal. Asked only about trash that was stored with anchors.
+        """
+        return None

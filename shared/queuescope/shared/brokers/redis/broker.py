@@ -42,8 +42,8 @@ class RedisBroker(Broker):
         self.events = RedisEvents(self.keys, settings)
         self.browse = RedisBrowse(self.keys)
         self.edit = RedisEdit(self.keys)
-        self.purge = RedisPurge(self.keys)
-        self.unacked = RedisUnacked(self.keys)
+        self.unacked = unacked = RedisUnacked(self.keys)
+        self.purge = RedisPurge(self.keys, unacked)
         self.peek = RedisPeek(self.keys, settings.control_exchange)
 
     async def close(self) -> None:

@@ -8,7 +8,7 @@ from queuescope.shared.brokers.ports.browse import Browse, Look, Waiting
 from queuescope.shared.brokers.ports.queues import KnownQueue
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.lists import QueueScan, queue_lengths
-from queuescope.shared.protocol.entries import Selector, identify, load_envelope
+from queuescope.shared.protocol.entries import Selector
 
 
 class RedisBrowse(Browse):
@@ -30,7 +30,7 @@ class RedisBrowse(Browse):
         look = Look(sum(lengths.values()))
         async for first, entries in QueueScan(self._keyspace.link, lengths).chunks(offset, limit):
             look.messages += (
-                _waiting(position, raw, selector) for position, raw in enumerate(entries, first)
+                Waiting.of_entry(position, raw, selector) for position, raw in enumerate(entries, first)
             )
         return look
 
@@ -40,10 +40,6 @@ class RedisBrowse(Browse):
             async for first, entries in scan.chunks():
                 matches = selector.select(entries)
                 for index, _ in matches[max(offset - look.total, 0) :][: limit - len(look.messages)]:
-                    look.messages.append(_waiting(first + index, entries[index], selector))
+                    look.messages.append(Waiting.of_entry(first + index, entries[index], selector))
                 look.total += len(matches)
         return look
-
-
-def _waiting(position: int, raw: bytes, selector: Selector) -> Waiting:
-    return Waiting.of(position, identify(raw), load_envelope(raw), len(raw), show_args=selector.show_args)

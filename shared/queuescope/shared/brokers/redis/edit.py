@@ -11,24 +11,27 @@ from queuescope.shared.base.resources import load_script
 from queuescope.shared.brokers.ports.edit import Change, Edit, Expire, Remove, Reroute
 from queuescope.shared.brokers.ports.journal import Journal
 from queuescope.shared.brokers.ports.queues import Extent, KnownQueue
-from queuescope.shared.brokers.redis.fence import FENCE, Fence, Progress
+from queuescope.shared.brokers.redis.fence import FENCE, FINISH_LIST, Fence, Progress
 from queuescope.shared.brokers.redis.keys import RedisKeys
-from queuescope.shared.brokers.redis.lists import POSITIONS, ListCursor, measure_lists
+from queuescope.shared.brokers.redis.lists import (
+    POSITIONS,
+    ROTATED_ENTRIES,
+    ROTATION,
+    ListCursor,
+    measure_lists,
+)
 from queuescope.shared.brokers.redis.results import UnknownScriptResult
 from queuescope.shared.brokers.redis.staging import Staging
-from queuescope.shared.protocol.entries import Selector
+from queuescope.shared.protocol.entries import Identity, Selector, message_key
 from queuescope.shared.protocol.rewriting import expired, rerouted
 
 # Up to this many matches in a list are changed where they are; a list of ids may have up to the second.
 _FEW_MATCHES, _FEW_IDS = 200, 1_000
 _GONE, _ADRIFT = -1, -2
-# Rotating an entry blocks Redis about twice as long as reading it.
-_ROTATED_ENTRIES = 1_000
 
 _CHANGES = FENCE + load_script(__file__, "changes")
-_FINISH_LIST = FENCE + load_script(__file__, "finish_list")
 _CHANGE_IN_PLACE = _CHANGES + POSITIONS + load_script(__file__, "change_in_place")
-_ROTATE = _CHANGES + load_script(__file__, "rotate")
+_ROTATE = _CHANGES + ROTATION + load_script(__file__, "rotate")
 _SCRIPT_ACTIONS = {Remove: "delete", Reroute: "move", Expire: "cancel"}
 
 
@@ -66,13 +69,14 @@ class RedisEdit(Edit):
         await staging.settle(progress)
         if on_claimed:
             await on_claimed()
-        await _EditAttempt(fence, staging, selector, change, only_first).run(progress)
+        await EditAttempt(fence, staging, selector, change, only_first).run(progress)
+        await staging.close()
         return True
 
 
-class _EditAttempt:
+class EditAttempt:
     def __init__(
-        self, fence: Fence, staging: Staging, selector: Selector, change: Change, only_first: bool
+        self, fence: Fence, staging: Staging, selector: Selector, change: Change, only_first: bool = False
     ) -> None:
         self._fence = fence
         self._journal = fence.journal
@@ -82,6 +86,8 @@ class _EditAttempt:
         self._change = change
         self._action = _SCRIPT_ACTIONS[type(change)]
         self._only_first = only_first
+        # The key of the last message that stays in the list, which an undo puts the next match behind.
+        self._anchor = 0
 
     async def run(self, progress: Progress) -> None:
         for index in range(len(self._journal.list_keys)):
@@ -91,24 +97,27 @@ class _EditAttempt:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._staging.drain(index, is_taken))
                 if not is_taken.is_set():
-                    await self._take(index, progress.is_rotating and index == progress.lists_done)
+                    await self._take(index, progress if index == progress.lists_done else None)
                     is_taken.set()
 
-    async def _take(self, index: int, is_rotating: bool) -> None:
+    async def _take(self, index: int, progress: Progress | None) -> None:
+        is_rotating = bool(progress and progress.is_rotating)
         journal, staging_key = self._journal, self._staging.key(index)
         lengths = await self._keyspace.lengths([journal.list_keys[index], staging_key])
         length = lengths.get(journal.list_keys[index], 0)
-        has_its_message = self._only_first and (journal.affected or staging_key in lengths)
-        scanned = journal.scanned
+        has_its_message = self._only_first and (
+            staging_key in lengths or (journal.affected and not journal.rolled_back)
+        )
+        scanned, self._anchor = journal.scanned, 0
         try:
             if is_rotating or (
                 length > 0 and not has_its_message and not await self._change_few(index, length)
             ):
-                journal.scanned = scanned
+                journal.scanned, self._anchor = scanned, progress.anchor if progress else 0
                 await self._rotate(index)
         except Conflict as refusal:
             await journal.give_up(str(refusal))
-        await self._fence.run_step(_FINISH_LIST, [], index + 1)
+        await self._fence.run_step(FINISH_LIST, [], index + 1)
 
     async def _change_few(self, index: int, length: int) -> bool:
         """Leaves every other entry where it is. False if the rest needs a rotation."""
@@ -142,16 +151,17 @@ class _EditAttempt:
                 if position != _GONE:
                     first = position - at - (not stays)
             journal.scanned += len(entries)
+            await self._fence.keep_lock()
             cursor.advance([raw for raw in now_there if raw is not None])
         return True
 
     async def _rotate(self, index: int) -> None:
-        journal, left = self._journal, _ROTATED_ENTRIES
-        while left > 0 and (entries := await self._cursor(index).peek(min(left, _ROTATED_ENTRIES))):
+        journal, left = self._journal, ROTATED_ENTRIES
+        while left > 0 and (entries := await self._cursor(index).peek(min(left, ROTATED_ENTRIES))):
             rewrites, unchangeable = self._decide(entries)
             parts = (part for rewrite in rewrites.values() for part in rewrite)
-            keys = self._keys(index)
-            match await self._fence.run(_ROTATE, keys, self._action, len(entries), entries[-1], *parts):
+            judged = (len(entries), entries[-1], self._anchor)
+            match await self._fence.run(_ROTATE, self._keys(index), self._action, *judged, *parts):
                 case [int(left), int(passed), int(changed)]:
                     journal.scanned += passed
                     if passed:
@@ -174,7 +184,7 @@ class _EditAttempt:
         """The rewrites by index, and how many matches cannot be changed."""
         matches, change = self._selector.select(entries), self._change
         if isinstance(change, Remove):
-            return {at: _Rewrite(entries[at]) for at, _ in matches}, 0
+            return self._removals(entries, matches), 0
         rewrites, unchangeable = {}, 0
         for at, identity in matches:
             raw = entries[at]
@@ -186,3 +196,15 @@ class _EditAttempt:
             elif isinstance(change, Reroute) or becomes != raw:
                 rewrites[at] = _Rewrite(raw, becomes, msgpack.packb(identity))
         return rewrites, unchangeable
+
+    def _removals(self, entries: list[bytes], matches: list[tuple[int, Identity]]) -> dict[int, _Rewrite]:
+        removals: dict[int, _Rewrite] = {}
+        record = self._staging.record_of_anchor(self._anchor)
+        for at, _ in matches:
+            if at and at - 1 not in removals:
+                self._anchor = message_key(entries[at - 1])
+                record = self._staging.record_of_anchor(self._anchor)
+            removals[at] = _Rewrite(entries[at], b"", record)
+        if len(entries) - 1 not in removals:
+            self._anchor = message_key(entries[-1])
+        return removals

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 
 from queuescope.shared.base.errors import Conflict, InvalidInput
 from queuescope.shared.base.resources import load_script
@@ -14,8 +14,11 @@ from queuescope.shared.brokers.redis.results import UnknownScriptResult
 
 # Lua can pass at most 8,000 values to one command.
 CHUNK_ENTRIES = 2_000
+# Rotating an entry blocks Redis about twice as long as reading it.
+ROTATED_ENTRIES = 1_000
 OPERATION_KEYS = "queuescope.operation."
 POSITIONS = load_script(__file__, "positions")
+ROTATION = load_script(__file__, "rotation")
 _READ_AFTER = POSITIONS + load_script(__file__, "read_after")
 
 
@@ -65,7 +68,7 @@ class ListCursor:
         self.position += len(entries)
         self._anchor = entries[-1:] or self._anchor
 
-    async def chunks(self, most: int) -> AsyncIterator[tuple[int, list[bytes]]]:
+    async def chunks(self, most: int) -> AsyncGenerator[tuple[int, list[bytes]]]:
         """Each with its position. Redis reads the next while the caller works on one."""
         entries = await self.peek(most) if most > 0 else []
         while entries:

@@ -4,14 +4,21 @@ import time
 from collections import Counter
 
 from queuescope.api.features.browsing.known_queues import known_queue
-from queuescope.api.features.browsing.models import Census, Message, MessagePage, MessageQuery, TaskCount
+from queuescope.api.features.browsing.models import (
+    Census,
+    Matched,
+    Message,
+    MessagePage,
+    MessageQuery,
+    TaskCount,
+)
 from queuescope.api.features.runs.finding import find_runs_by_id
 from queuescope.api.web.context import Context
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.brokers.ports.browse import Scan, Waiting
 from queuescope.shared.brokers.ports.capability import Unsupported
-from queuescope.shared.protocol.entries import Selector, identify
+from queuescope.shared.protocol.entries import Selector, identify, is_cancelled
 from queuescope.shared.protocol.messages import moment
 
 _MOST_TASK_NAMES = 10_000
@@ -34,7 +41,7 @@ async def list_messages(context: Context, queue: str, query: MessageQuery) -> Me
         approximate=look.approximate,
         reason=look.reason,
         side_effects=look.side_effects,
-        messages=[_summarise(each) for each in look.messages],
+        messages=[summarise(each) for each in look.messages],
     )
     if look.scan and await _was_disturbed(context, queue, look.scan):
         page.approximate, page.reason = True, _CHANGED
@@ -50,6 +57,7 @@ async def take_census(context: Context, queue: str) -> Census:
         return await _census_of_runs(context, queue, browse.scanner)
     counts: Counter[str | None] = Counter()
     sizes: Counter[str | None] = Counter()
+    cancelled: Counter[str | None] = Counter()
     async with browse.scanner.scan(await known_queue(context, queue)) as scan:
         async for _, entries in scan.chunks():
             for raw in entries:
@@ -58,13 +66,19 @@ async def take_census(context: Context, queue: str) -> Census:
                     name = "(other names)"
                 counts[name] += 1
                 sizes[name] += len(raw)
+                if is_cancelled(raw):
+                    cancelled[name] += 1
     approximate = await _was_disturbed(context, queue, scan)
     return Census(
         source="broker",
         reason=_CHANGED if approximate else None,
         approximate=approximate,
         total=counts.total(),
-        tasks=[TaskCount(task_name=name, count=n, bytes=sizes[name]) for name, n in counts.most_common()],
+        cancelled=cancelled.total(),
+        tasks=[
+            TaskCount(task_name=name, count=n, cancelled=cancelled[name], bytes=sizes[name])
+            for name, n in counts.most_common()
+        ],
     )
 
 
@@ -99,23 +113,28 @@ async def _add_runs(context: Context, messages: list[Message]) -> None:
         message.run = run = runs.get(message.task_id)
         if run and not context.settings.queue_browser_show_args:
             run.args = run.kwargs = None
+        if run and run.cancel_requested_at:
+            message.cancelled = True
         if run and run.sent_at:
             message.sent_at = run.sent_at
             message.age_seconds = round(max((now() - run.sent_at).total_seconds(), 0), 3)
 
 
-def _summarise(waiting: Waiting) -> Message:
+def summarise(waiting: Waiting) -> Message:
     task_id, task_name = waiting.identity
     header = waiting.header
     return Message(
         position=waiting.position,
         task_id=task_id,
         task_name=task_name,
+        message_id=f"{waiting.key:016x}",
         unreadable=task_name is None,
+        cancelled=waiting.is_cancelled,
         priority=header.priority if header else None,
         eta=moment(header.eta) if header else None,
         retries=header.retries if header else None,
         size_bytes=waiting.size_bytes,
         args=waiting.args,
         kwargs=waiting.kwargs,
+        match=Matched(**waiting.match._asdict()) if waiting.match else None,
     )

@@ -1,5 +1,6 @@
 """An operation's row in PostgreSQL, as seen by the attempt that is carrying it out."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any, Literal, Self
@@ -13,7 +14,7 @@ from queuescope.api.features.operations.shelf import StoredShelf
 from queuescope.api.web.context import Context
 from queuescope.shared.base.database import Connection
 from queuescope.shared.base.resources import load_queries
-from queuescope.shared.brokers.ports.journal import Chunk, TakenOver
+from queuescope.shared.brokers.ports.journal import Chunk, TakenOver, TrashedChunk
 from queuescope.shared.protocol.entries import Identity, Selector
 
 LEASE_SECONDS = 5
@@ -39,10 +40,22 @@ class Intent:
     undo_of: str | None = None
     username: str
     total: int
+    message_ids: list[str] | None = None
+
+    @property
+    def wants_one(self) -> bool:
+        """Even if the queue holds it twice."""
+        return self.scope == "message" or len(self.message_ids or ()) == 1
 
     def selector(self, context: Context) -> Selector:
-        show_args = context.settings.queue_browser_show_args
-        return Selector(task_name=self.task_name, q=self.q, task_ids=self.task_ids, show_args=show_args)
+        return Selector(
+            task_name=self.task_name,
+            q=self.q,
+            task_ids=self.task_ids,
+            message_ids=self.message_ids,
+            show_args=context.settings.queue_browser_show_args,
+            skips_cancelled=self.kind == "cancel" and self.scope != "runs",
+        )
 
 
 @dataclass(kw_only=True)
@@ -59,6 +72,7 @@ class Job(Intent):
     missed: int
     affected: int
     chunks: int
+    rolled_back: bool
 
     @classmethod
     def of(cls, context: Context, row: Record) -> Self:
@@ -74,6 +88,10 @@ class Job(Intent):
     def shelf(self) -> StoredShelf:
         return StoredShelf(self.context.database, self.id, self.attempt, self.undo_of)
 
+    @property
+    def trash_seconds(self) -> float:
+        return self.context.settings.trash_retention_hours * 3600
+
     async def write(self, query: str, *arguments: Any) -> None:
         if not await self.context.database.execute(QUERIES[query], self.id, self.attempt, *arguments):
             raise TakenOver
@@ -84,6 +102,9 @@ class Job(Intent):
     async def has_left_broker(self) -> bool:
         return bool(await self.context.database.fetchval(QUERIES["has_left_broker"], self.id))
 
+    async def has_ended_here(self, operation_id: str) -> bool:
+        return bool(await self.context.database.fetchval(QUERIES["has_ended_here"], operation_id))
+
     def note_queue_changed(self) -> None:
         self.context.forget_readings()
 
@@ -91,11 +112,24 @@ class Job(Intent):
         await self.write("give_up", reason)
         self.error = reason
 
-    async def store(self, list_index: int, identities: list[Identity], messages: list[bytes] | None) -> None:
+    async def store(
+        self,
+        list_index: int,
+        identities: list[Identity],
+        messages: list[bytes] | None,
+        anchors: list[int] | None = None,
+    ) -> None:
         packed = zstandard.compress(msgpack.packb(messages), 1) if messages and not self.permanent else None
         task_ids, task_names = zip(*identities, strict=True)
         async with self.context.database.connection() as connection:
-            await self._add_chunk(connection, list_index, task_ids, task_names, packed)
+            await self._add_chunk(
+                connection,
+                list_index,
+                task_ids,
+                task_names,
+                packed,
+                msgpack.packb(anchors) if anchors and packed else None,
+            )
 
     async def store_count(self, removed: int, began_at: datetime) -> None:
         self.affected = self.scanned = self.total = removed
@@ -106,6 +140,18 @@ class Job(Intent):
     async def last_chunk(self) -> Chunk | None:
         row = await self.context.database.fetchrow(QUERIES["last_chunk"], self.id) if self.chunks else None
         return _read_chunk(row) if row else None
+
+    async def own_chunk(self, number: int) -> Chunk:
+        if row := await self.context.database.fetchrow(QUERIES["chunk"], self.id, number):
+            return _read_chunk(row)
+        raise TakenOver
+
+    async def note_rollback(self) -> None:
+        await self.write("note_rollback")
+        self.rolled_back = True
+
+    async def note_lost(self, count: int) -> None:
+        await self.write("note_lost", count)
 
     async def trash_numbers(self) -> list[int]:
         return list(await self.context.database.fetchval(QUERIES["trash_numbers"], self.undo_of))
@@ -121,16 +167,58 @@ class Job(Intent):
             await self._add_chunk(connection, chunk.list_index, chunk.task_ids, chunk.task_names, None)
             await connection.execute(QUERIES["empty_trash_chunk"], self.undo_of, chunk.number)
 
+    async def trashed_chunks(self) -> list[TrashedChunk]:
+        return await read_trashed_chunks(self.context, self.undo_of)
+
+    async def anchors(self, number: int) -> list[int]:
+        return list(
+            msgpack.unpackb(await self.context.database.fetchval(QUERIES["anchors"], self.undo_of, number))
+        )
+
+    async def note_back(self, chunk: Chunk, count: int, skipped: Collection[int] = ()) -> None:
+        async with self.context.database.transaction() as connection:
+            start = await connection.fetchval(
+                QUERIES["note_back"], self.undo_of, chunk.number, count, self.id
+            )
+            if start is None:
+                return
+            self.scanned = self.affected + count - start
+            task_ids, task_names = chunk.task_ids[start:count], chunk.task_names[start:count]
+            await self._add_chunk(connection, chunk.list_index, task_ids, task_names, None)
+            if spared := sum(start <= at < count for at in skipped):
+                await connection.execute(QUERIES["count_skipped"], self.id, spared)
+
+    async def rewind_trash(self, restored: Mapping[int, int]) -> None:
+        await self.write("rewind_trash", list(restored), list(restored.values()))
+        self.rolled_back = True
+
+    async def follows_rollback(self) -> bool:
+        return bool(await self.context.database.fetchval(QUERIES["follows_rollback"], self.undo_of))
+
+    async def taken_since(self, task_ids: list[str]) -> set[str]:
+        return set(await self.context.database.fetchval(QUERIES["taken_since"], self.undo_of, task_ids))
+
     async def _add_chunk(
-        self, connection: Connection, list_index: int, task_ids: Any, task_names: Any, packed: bytes | None
+        self,
+        connection: Connection,
+        list_index: int,
+        task_ids: Any,
+        task_names: Any,
+        packed: bytes | None,
+        anchors: bytes | None = None,
     ) -> None:
-        columns = (list_index, task_ids, task_names, packed, self.scanned)
+        columns = (list_index, task_ids, task_names, packed, self.scanned, anchors)
         if await connection.execute(QUERIES["add_chunk"], self.id, self.attempt, *columns) != "INSERT 0 1":
             raise TakenOver
         self.chunks += 1
         self.affected += len(task_ids)
 
 
+async def read_trashed_chunks(context: Context, removal_id: str | None) -> list[TrashedChunk]:
+    return [TrashedChunk(*row) for row in await context.database.fetch(QUERIES["trashed_chunks"], removal_id)]
+
+
 def _read_chunk(row: Record) -> Chunk:
     messages = msgpack.unpackb(zstandard.decompress(row["messages"])) if row["messages"] else []
-    return Chunk(row["number"], row["list_index"], row["task_ids"], row["task_names"], messages)
+    anchors = msgpack.unpackb(row["anchors"]) if row["anchors"] else []
+    return Chunk(row["number"], row["list_index"], row["task_ids"], row["task_names"], messages, anchors)

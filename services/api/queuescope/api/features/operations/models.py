@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from queuescope.api.features.browsing.models import MessageFilter
+from queuescope.api.features.browsing.models import Example, MessageFilter, MessageId
 from queuescope.api.web.inputs import Choice, Input, PageQuery
 from queuescope.api.web.outputs import Output
 
@@ -44,12 +44,13 @@ class BulkAction(Removal):
     action: Action
     filter: MessageFilter | None = None
     task_ids: TaskIds | None = None
+    message_ids: list[MessageId] | None = Field(None, min_length=1, description="From the list of messages.")
     target: str | None = Field(None, description="The queue to move to.")
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if (self.filter is None) == (self.task_ids is None):
-            raise ValueError("Give either filter or task_ids")
+        if [self.filter, self.task_ids, self.message_ids].count(None) != 2:
+            raise ValueError("Give either filter or task_ids, or else message_ids")
         if self.filter and not (self.filter.task_name or self.filter.q):
             raise ValueError(
                 "The filter is empty. Give task_name or q; to remove every message, purge the queue"
@@ -93,6 +94,7 @@ class Operation(Output):
     affected: int = Field(description="Fewer than `matched` when workers took some first.")
     messages_removed: int | None = None
     messages_restored: int | None = None
+    messages_lost: int = Field(0, description="Those that the broker lost between the queue and the trash.")
     runs_marked_revoked: int | None = None
     run_marked_revoked: bool | None = Field(None, description="For the delete of one message.")
     marking_is_best_guess: bool = False
@@ -103,6 +105,10 @@ class Operation(Output):
     in_workflows: int | None = Field(
         None,
         description="In a dry run, the matches in a chain or chord; null if the broker cannot show them.",
+    )
+    examples: list[Example] = Field([], description="In a dry run, the first few matches.")
+    already_cancelled: int = Field(
+        0, description="In a dry run, the matches that a cancel has reached before."
     )
     warnings: list[str] = []
     can_undo: bool = False

@@ -12,10 +12,16 @@ from queuescope.api.features.operations.kinds import KINDS
 from queuescope.api.features.operations.kinds.editing import NOT_WAITING, TAKEN_FIRST
 from queuescope.api.features.operations.models import BulkAction, Operation, Preview, Removal
 from queuescope.api.features.operations.previews import preview
-from queuescope.api.features.operations.reports import describe, find_operation, read_operation
+from queuescope.api.features.operations.reports import (
+    check_against_broker,
+    describe,
+    find_operation,
+    read_operation,
+)
 from queuescope.api.web.context import Call, Context
 from queuescope.shared.base.errors import BrokerUnavailable, Conflict, InvalidInput, NotFound
 from queuescope.shared.brokers.ports.capability import Unsupported, require
+from queuescope.shared.brokers.ports.journal import QUEUE_IS_LOCKED
 from queuescope.shared.brokers.ports.purge import FOREIGN_TRASH
 from queuescope.shared.protocol.messages import label
 
@@ -71,7 +77,10 @@ async def undo(call: Call, operation_id: str, options: Preview) -> Operation:
     call.require(KINDS["undo"].role)
     context = call.context
     row = await find_operation(context, operation_id)
-    if not (original := describe(context, row)).can_undo:
+    original = describe(context, row)
+    own_warnings = len(original.warnings)
+    to_restore = await check_against_broker(context, row, original)
+    if not original.can_undo:
         raise Conflict(f"The operation {row['id']} cannot be undone: {_why_no_undo(original)}.")
     if not (trash := context.broker.purge.trash):
         raise Conflict(FOREIGN_TRASH)
@@ -83,9 +92,11 @@ async def undo(call: Call, operation_id: str, options: Preview) -> Operation:
         list_keys=row["list_keys"],
         undo_of=row["id"],
         username=call.username,
-        total=row["in_trash"],
+        total=to_restore,
     )
     answer = await _answer(context, intent, options.dry_run)
+    if options.dry_run:
+        answer.warnings += original.warnings[own_warnings:]
     if answer.state == "failed" and not answer.affected:
         raise Conflict(answer.error)
     return answer
@@ -106,6 +117,7 @@ async def check_action(call: Call, queue: str, action: BulkAction, scope: Scope)
         task_name=wanted.task_name or None,
         q=wanted.q or None,
         task_ids=action.task_ids,
+        message_ids=action.message_ids,
         permanent=action.permanent,
         list_keys=extent.list_keys,
         username=call.username,
@@ -124,6 +136,9 @@ async def _answer(context: Context, intent: Intent, dry_run: bool) -> Operation:
         answer := await read_operation(context, operation_id)
     ).state == "running" and time.monotonic() < ends:
         await asyncio.sleep(0.2)
+    if answer.state == "failed" and not answer.affected and (answer.error or "").startswith(QUEUE_IS_LOCKED):
+        await context.database.execute(QUERIES["forget"], operation_id)
+        raise Conflict(answer.error)
     return answer
 
 

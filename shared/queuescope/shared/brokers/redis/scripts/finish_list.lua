@@ -1,4 +1,5 @@
 -- After fence.lua. ARGV[2]: how many of the queue's lists are done. Returns 1.
-redis.call('HDEL', state, 'behind', 'arrivals', 'newest')
+hold_lock()
+redis.call('HDEL', state, 'behind', 'arrivals', 'newest', 'anchor')
 redis.call('HSET', state, 'lists_done', ARGV[2])
 return 1

@@ -25,12 +25,12 @@ class EditingKind(OperationKind):
         self, job: Job, change: Change, on_claimed: Callable[[], Awaitable[None]] | None = None
     ) -> bool:
         """Whether it reached the queue."""
-        edit, only_first = job.context.broker.edit, job.scope == "message"
+        edit, only_first = job.context.broker.edit, job.wants_one
         if isinstance(edit, Unsupported):
             await job.give_up(edit.reason)
             return False
         selector = job.selector(job.context)
         reached = await edit.apply(job, selector, change, only_first=only_first, on_claimed=on_claimed)
-        if only_first and not (job.affected or job.error):
+        if job.scope == "message" and not (job.affected or job.error):
             await job.give_up(TAKEN_FIRST if job.missed else NOT_WAITING)
         return reached

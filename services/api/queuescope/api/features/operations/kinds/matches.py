@@ -3,12 +3,17 @@
 from collections import Counter
 
 from queuescope.api.features.browsing.known_queues import known_queue
+from queuescope.api.features.browsing.looking import summarise
+from queuescope.api.features.browsing.models import Example
 from queuescope.api.features.browsing.recorded import find_waiting
 from queuescope.api.features.operations.journal import Intent
 from queuescope.api.features.operations.models import Operation
 from queuescope.api.web.context import Context
 from queuescope.shared.base.wording import counted
-from queuescope.shared.protocol.entries import is_in_workflow
+from queuescope.shared.brokers.ports.browse import Waiting
+from queuescope.shared.protocol.entries import is_cancelled, is_in_workflow
+
+EXAMPLES = 5
 
 
 async def count_matches(context: Context, intent: Intent, answer: Operation) -> Counter[bool | None]:
@@ -19,10 +24,20 @@ async def count_matches(context: Context, intent: Intent, answer: Operation) -> 
         if not selector.selects_all:
             await _count_recorded(context, intent, answer)
         return in_workflow
+    skips_cancelled, selector.skips_cancelled = selector.skips_cancelled, False
     async with browse.scanner.scan(await known_queue(context, intent.queue)) as scan:
-        async for _, entries in scan.chunks():
+        async for first, entries in scan.chunks():
             answer.scanned += len(entries)
             matches = entries if selector.selects_all else [entries[at] for at, _ in selector.select(entries)]
+            if skips_cancelled:
+                live = [raw for raw in matches if not is_cancelled(raw)]
+                answer.already_cancelled += len(matches) - len(live)
+                matches = live
+            if intent.wants_one:
+                matches = matches[: 1 - in_workflow.total()]
+            for raw in matches[: EXAMPLES - len(answer.examples)]:
+                message = summarise(Waiting.of_entry(first, raw, selector))
+                answer.examples.append(Example(**message.model_dump(include=set(Example.model_fields))))
             in_workflow.update(map(is_in_workflow, matches))
     answer.matched, answer.in_workflows = in_workflow.total(), in_workflow[True]
     return in_workflow

@@ -31,4 +31,8 @@ class UndoKind(OperationKind):
         await job.context.broker.purge.clean_up(job)
 
     def report(self, row: Record, operation: Operation) -> None:
-        operation.messages_restored = row["affected"]
+        operation.messages_restored = operation.affected
+        if row["skipped"]:
+            operation.warnings.append(
+                f"{row['skipped']:,} were left out, because they were in the queue already or a worker had taken them."
+            )
