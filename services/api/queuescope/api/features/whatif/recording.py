@@ -15,8 +15,8 @@ MAX_RUNS = 200_000
 
 Seconds = NDArray[np.float64]
 Row = tuple[str, float | None, float | None, float | None]
-# Added traffic follows the recorded rate, measured over this many arrivals at a time.
-_ARRIVALS_PER_RATE = 10
+# Kolmogorov's bound: random arrivals stray further from a steady rate one time in a hundred.
+_CHANCE_BOUND = 1.63
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -72,7 +72,7 @@ class Recording:
         count = len(self)
         first = max(count - int(MAX_RUNS / load), 0)
         ranks = np.sort(np.random.default_rng(0).uniform(first, count, max(round((count - first) * load), 1)))
-        knots = np.append(np.arange(0, count - 1, _ARRIVALS_PER_RATE), count - 1)
+        knots = _rate_changes(self.due_s)
         # Evenly spaced, so that each recorded run is repeated equally often.
         copied = np.linspace(first, count, len(ranks), endpoint=False).astype(np.intp)
         used, task_index = np.unique(self.task_index[copied], return_inverse=True)
@@ -93,3 +93,17 @@ class Recording:
     def is_one_of(self, task_names: Iterable[str]) -> NDArray[np.bool_]:
         wanted = set(task_names)
         return np.array([name in wanted for name in self.task_names], dtype=np.bool_)[self.task_index]
+
+
+def _rate_changes(due_s: Seconds) -> list[int]:
+    """The arrivals between which the rate is steady. Multiplying mere chance would make bursts of it."""
+    knots, stretches = {0, len(due_s) - 1}, [(0, len(due_s) - 1)]
+    while stretches:
+        first, last = stretches.pop()
+        times, count = due_s[first : last + 1] - due_s[first], last - first
+        if times[-1] > 0:
+            strays = np.abs(times / times[-1] * count - np.arange(count + 1))
+            if strays.max() > _CHANCE_BOUND * count**0.5:
+                knots.add(knot := first + int(strays.argmax()))
+                stretches += [(first, knot), (knot, last)]
+    return sorted(knots)
