@@ -1,25 +1,11 @@
 """`check`, `queues` and `prune`, as people run them."""
 
-import asyncio
 import json
-import sys
 
+from tests.support.commands import run
 from tests.support.ports import free_port
 from tests.support.queues import wait_for_queue
 from tests.support.services import ADMIN_TOKEN
-
-
-async def run(*arguments):
-    process = await asyncio.create_subprocess_exec(
-        sys.executable,
-        "-m",
-        "queuescope.cli",
-        *arguments,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-    )
-    output, _ = await process.communicate()
-    return process.returncode, output.decode()
 
 
 async def test_check_names_each_fix(redis_url, database_url, start_worker):

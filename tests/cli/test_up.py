@@ -5,6 +5,7 @@ import signal
 import psutil
 import pytest
 
+from tests.support.commands import run
 from tests.support.ports import free_port
 from tests.support.services import Service
 from tests.support.waiting import wait_until
@@ -69,6 +70,45 @@ async def test_a_private_database_outlives_crashes_and_restarts(start_process, r
     assert await exit_code(up, signal.SIGHUP) == 0
     assert alive(second_run) == []
     assert up.log.count("Sign in as") == 1
+
+
+async def test_each_broker_has_its_own_data_and_local_commands_need_no_token(
+    start_process, redis_server, producer, tmp_path
+):
+    home = {"XDG_DATA_HOME": tmp_path / "home"}
+    first_url, second_url = (f"{redis_server.url.rpartition('/')[0]}/{number}" for number in (0, 1))
+
+    async def start(broker_url):
+        service = Service("up", broker_url=broker_url, data_dir=tmp_path / "data")
+        service.popen_options["env"] |= {name: str(value) for name, value in home.items()}
+        up = await start_process(service)
+        await wait_until(lambda: "is running at" in up.log)
+        return up
+
+    up = await start(first_url)
+    producer(first_url).send_task("tasks.add", (1, 2))
+    code, output = await run("user", "set-password", "admin", stdin=b"a long new password", **home)
+    assert code == 0, output
+    credentials = {"username": "admin", "password": "a long new password"}
+    assert await signs_in(up, credentials)
+    code, output = await run("queues", **home, http_proxy=f"http://127.0.0.1:{free_port()}", no_proxy="")
+    assert code == 0 and "celery" in output
+    code, output = await run("queues", "--url", f"127.0.0.1:{free_port()}", **home)
+    assert code == 1 and "Set QUEUESCOPE_TOKEN" in output
+    assert await exit_code(up, signal.SIGTERM) == 0
+    assert "queuescope detach" in up.log
+
+    up = await start(second_url)
+    assert "has data of its own" in up.log
+    assert not await signs_in(up, credentials)
+    assert await exit_code(up, signal.SIGTERM) == 0
+
+    place = ("-b", first_url, "--data-dir", str(tmp_path / "data"))
+    code, output = await run("detach", *place, **home)
+    assert code == 0, output
+    assert redis_server.client().keys("queuescope*") == []
+    up = await start(first_url)
+    assert await signs_in(up, credentials)
 
 
 async def test_only_the_api_listens_and_no_secret_is_on_a_command_line(

@@ -60,7 +60,7 @@ class Service(Process, Http):
             for key, value in settings.items()
             if value is not None
         }
-        self.popen_options["env"] = clean_environment(**variables)
+        self.popen_options["env"] = clean_environment(XDG_DATA_HOME=self.folder, **variables)
 
     def is_ready(self):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

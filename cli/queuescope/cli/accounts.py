@@ -41,7 +41,7 @@ def user() -> None:
 def add_user(settings: Settings, username: str, role: str) -> None:
     """Add a user. Prompts for the password, or reads it from a pipe."""
     new = accounts.NewUser.parse({"username": username, "role": role, "password": _read_password()})
-    _run(settings, lambda database: accounts.add_user(database, _actor(), new))
+    _run(settings, lambda database: accounts.add_user(database, actor(), new))
     click.echo(f"Added {new.username} with the {new.role} role.")
 
 
@@ -58,7 +58,7 @@ def list_users(settings: Settings, as_json: bool) -> None:
 @with_database
 def remove_user(settings: Settings, username: str) -> None:
     """Remove a user and end their sessions."""
-    _run(settings, lambda database: accounts.remove_user(database, _actor(), username))
+    _run(settings, lambda database: accounts.remove_user(database, actor(), username))
     click.echo(f"Removed {accounts.normal_username(username)}.")
 
 
@@ -69,7 +69,7 @@ def remove_user(settings: Settings, username: str) -> None:
 def set_role(settings: Settings, username: str, role: str) -> None:
     """Make a user a viewer, an operator or an admin."""
     change = accounts.UserChange.parse({"role": role})
-    changed = _run(settings, lambda database: accounts.change_user(database, _actor(), username, change))
+    changed = _run(settings, lambda database: accounts.change_user(database, actor(), username, change))
     click.echo(f"{changed.username} has the {changed.role} role.")
 
 
@@ -79,7 +79,7 @@ def set_role(settings: Settings, username: str, role: str) -> None:
 def set_password(settings: Settings, username: str) -> None:
     """Set a password and end the user's sessions. Prompts for it, or reads it from a pipe."""
     change = accounts.UserChange.parse({"password": _read_password()})
-    changed = _run(settings, lambda database: accounts.change_user(database, _actor(), username, change))
+    changed = _run(settings, lambda database: accounts.change_user(database, actor(), username, change))
     click.echo(f"Set the password of {changed.username}.")
 
 
@@ -96,7 +96,7 @@ def token() -> None:
 def create_token(settings: Settings, name: str, role: str, expires_at: str | None) -> None:
     """Create a token and print it. It is never shown again."""
     new = tokens.NewToken.parse({"name": name, "role": role, "expires_at": expires_at})
-    click.echo(_run(settings, lambda database: tokens.create_token(database, _actor(), new)).token)
+    click.echo(_run(settings, lambda database: tokens.create_token(database, actor(), new)).token)
 
 
 @token.command("list")
@@ -119,7 +119,7 @@ def revoke_token(settings: Settings, name: str) -> None:
         found = known.get(" ".join(name.lower().split()))
         if found is None:
             raise NotFound("No token has that name or id. `queuescope token list` shows them.")
-        await tokens.revoke_token(database, _actor(), found.id)
+        await tokens.revoke_token(database, actor(), found.id)
         return found.name
 
     click.echo(f"Revoked {_run(settings, revoke)}.")
@@ -135,7 +135,7 @@ def _run(settings: Settings, work: Callable[[Database], Awaitable[_T]]) -> _T:
     return asyncio.run(run())
 
 
-def _actor() -> str:
+def actor() -> str:
     # A container can run under a user id that has no name.
     with suppress(KeyError, OSError):
         return f"cli:{getpass.getuser()}"

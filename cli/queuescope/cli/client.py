@@ -12,9 +12,11 @@ from urllib.parse import quote, urlencode
 import click
 import orjson
 
+from queuescope.cli.running import find_running
 from queuescope.shared.base.errors import InvalidInput, NotSignedIn, QueuescopeError, Unavailable
 from queuescope.shared.base.masking import describe_error, mask_url
 
+_DEFAULT_URL = "http://127.0.0.1:8555"
 _TIMEOUT_SECONDS = 120
 
 
@@ -34,6 +36,8 @@ def segment(name: str) -> str:
 class Client:
     url: str
     token: str
+    # A local token must not pass through the proxy that the environment names.
+    is_local: bool = False
 
     def get(self, path: str, **query: object) -> Any:
         given = {name: value for name, value in query.items() if value is not None}
@@ -44,8 +48,10 @@ class Client:
         data = None if body is None else orjson.dumps(body)
         try:
             request = urllib.request.Request(self.url + path, data, headers, method=method)
+            proxies = urllib.request.ProxyHandler({} if self.is_local else None)
             try:
-                response = urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS)
+                opener = urllib.request.build_opener(_NoRedirects, proxies)
+                response = opener.open(request, timeout=_TIMEOUT_SECONDS)
             except urllib.error.HTTPError as refusal:
                 response = refusal
             with response:
@@ -70,18 +76,35 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     """Goes below `@click.command`, and passes `client: Client` and `as_json: bool`."""
 
     @click.option(
-        "--url", envvar="QUEUESCOPE_URL", default="http://127.0.0.1:8555", show_default=True, show_envvar=True
+        "--url",
+        envvar="QUEUESCOPE_URL",
+        default="",
+        show_envvar=True,
+        help=f"By default your own `up` or demo on this machine, or with a token {_DEFAULT_URL}.",
     )
     @click.option("--token", envvar="QUEUESCOPE_TOKEN", default="", show_envvar=True)
     @click.option("--json", "as_json", is_flag=True, help="Print the API's answer.")
     @functools.wraps(command)
     def run(*, url: str, token: str, **options: Any) -> None:
         url, token = url.strip().rstrip("/"), token.strip()
-        url = url if "://" in url else f"http://{url}"
-        if not url.lower().startswith(("http://", "https://")):
+        url = url if "://" in url or not url else f"http://{url}"
+        if url and not url.lower().startswith(("http://", "https://")):
             raise InvalidInput(f"The address {mask_url(url)} must start with http:// or https://.")
-        if not (token and token.isascii() and token.isprintable()):
+        client = Client(url or _DEFAULT_URL, token) if token else _local_client(url)
+        if not (client and client.token.isascii() and client.token.isprintable()):
             raise NotSignedIn("Set QUEUESCOPE_TOKEN to a token. `queuescope token create` makes one.")
-        command(client=Client(url, token), **options)
+        command(client=client, **options)
 
     return run
+
+
+def _local_client(url: str) -> Client | None:
+    running = [each for each in find_running() if not url or _spelt_alike(each.url) == _spelt_alike(url)]
+    if len(running) > 1:
+        addresses = " and at ".join(each.url for each in running)
+        raise InvalidInput(f"Queuescope is running at {addresses}. Choose one with --url.")
+    return Client(running[0].url, running[0].token, is_local=True) if running else None
+
+
+def _spelt_alike(url: str) -> str:
+    return url.lower().replace("//localhost:", "//127.0.0.1:")

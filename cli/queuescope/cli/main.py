@@ -25,6 +25,10 @@ COMMANDS = {
     "doctor": "queuescope.cli.doctor:doctor",
     "prune": "queuescope.cli.prune:prune_command",
     "migrate": "queuescope.cli.migrate:migrate_command",
+    "moved": "queuescope.cli.installation:moved",
+    "copied": "queuescope.cli.installation:copied",
+    "restored": "queuescope.cli.installation:restored",
+    "detach": "queuescope.cli.installation:detach",
     "user": "queuescope.cli.accounts:user",
     "token": "queuescope.cli.accounts:token",
 }

@@ -12,6 +12,8 @@ from typing import Any
 
 STOP_SECONDS = 20
 POLL_SECONDS = 0.05
+# Not TMPDIR: a Unix socket's path must fit in about 100 bytes, and another account may need to reach it.
+_TEMPORARY = Path("/tmp")
 
 
 class _Tether:
@@ -70,8 +72,7 @@ class Child:
 
 @contextmanager
 def temporary_folder(purpose: str) -> Iterator[Path]:
-    # Not TMPDIR: a Unix socket's path must fit in about 100 bytes, and another account may need to reach it.
-    folder = tempfile.mkdtemp(prefix=f"queuescope-{purpose}-", dir="/tmp")
+    folder = tempfile.mkdtemp(prefix=f"queuescope-{purpose}-", dir=_TEMPORARY)
     # The pause lets orphaned servers stop writing there.
     tether = _Tether('sleep 5; rm -rf -- "$1"', folder)
     try:
@@ -79,6 +80,11 @@ def temporary_folder(purpose: str) -> Iterator[Path]:
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         tether.release()
+
+
+def temporary_folders(purpose: str) -> Iterator[Path]:
+    """Those of every process and every user."""
+    return _TEMPORARY.glob(f"queuescope-{purpose}-*")
 
 
 def exit_on_signals() -> None:

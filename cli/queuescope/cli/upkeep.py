@@ -1,25 +1,71 @@
-"""For commands that work straight on the database, which may be the private one of `queuescope up`."""
+"""For commands that work straight on the database, which may be that of `queuescope up` or the demo."""
 
+import asyncio
 import functools
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+import click
+
 from queuescope.cli.options import with_settings
+from queuescope.cli.private_databases import find_database
 from queuescope.cli.private_postgres import cluster_folder, private_postgres, running_server_url
+from queuescope.cli.running import find_running
+from queuescope.shared.base.errors import InvalidInput
+from queuescope.shared.base.logs import configure_logs
 from queuescope.shared.base.settings import Settings
 
 
 def with_database(command: Callable[..., None]) -> Callable[..., None]:
-    """`with_settings`, where `database_url` falls back on the private server, started if need be."""
+    """`with_settings`, where `database_url` falls back on a running `up`, then on the private server."""
 
     @functools.wraps(command)
     def run(*, settings: Settings, **options: Any) -> None:
-        with ExitStack() as cleanup:
-            url, data_dir = settings.database_url, settings.data_dir
-            if not url and os.access(cluster_folder(data_dir), os.F_OK):
-                url = running_server_url(data_dir) or cleanup.enter_context(private_postgres(data_dir)).url
+        configure_logs("upkeep", settings.log_level)
+        with _database_url(settings) as url:
             command(settings=settings.model_copy(update={"database_url": url}), **options)
 
     return with_settings(run)
+
+
+@contextmanager
+def private_server_url(data_dir: Path) -> Iterator[str | None]:
+    """Starts the server if need be. None when there is no data."""
+    if not os.access(cluster_folder(data_dir), os.F_OK):
+        yield None
+    elif url := running_server_url(data_dir):
+        yield url
+    else:
+        with private_postgres(data_dir) as server:
+            yield server.url
+
+
+@contextmanager
+def _database_url(settings: Settings) -> Iterator[str | None]:
+    if url := settings.database_url or _running_database_url(settings):
+        yield url
+        return
+    with private_server_url(settings.data_dir) as server_url:
+        yield server_url and asyncio.run(find_database(server_url, settings))
+
+
+def _running_database_url(settings: Settings) -> str | None:
+    if settings.broker_url and os.access(cluster_folder(settings.data_dir), os.F_OK):
+        return None
+    running = find_running()
+    candidates = [each for each in running if each.data_dir == settings.data_dir.resolve()]
+    if not candidates and "data_dir" not in settings.model_fields_set:
+        candidates = running
+    if len(candidates) > 1:
+        raise InvalidInput(
+            f"Queuescope is running at {' and at '.join(each.url for each in candidates)}. "
+            "Choose one with its --data-dir or --database-url."
+        )
+    if not candidates:
+        return None
+    if candidates[0].data_dir != settings.data_dir.resolve():
+        click.echo(f"Using the Queuescope that is running at {candidates[0].url}.", err=True)
+    return candidates[0].database_url

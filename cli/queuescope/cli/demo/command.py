@@ -43,7 +43,7 @@ def demo(**flags: str | None) -> None:
         fixed = {"broker_url": broker_url, "data_dir": folder, "queue_sample_interval_seconds": 10}
         settings = load_settings({**flags, **fixed, "log_level": "warning"}, environ={})
         _start_redis(socket_path, cleanup)
-        parts = cleanup.enter_context(running_everything(settings, make_admin=True))
+        parts = cleanup.enter_context(running_everything(settings, make_admin=True, is_demo=True))
         workload = Child(
             [sys.executable, "-P", "-m", "queuescope.cli.demo.workload", f"unix://{socket_path}"],
             orphan_signal=signal.SIGTERM,

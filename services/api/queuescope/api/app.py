@@ -24,7 +24,7 @@ ENDPOINTS: Sequence[Endpoint] = [*find_endpoints(routes), *find_endpoints(pages)
 PageFailureRenderer = Callable[[Call, web.Request, Failure], Awaitable[web.StreamResponse]]
 
 _CALL = web.RequestKey("call", Call)
-_STARTING = "Queuescope is waiting for its database, or migrating it."
+_STARTING = "Queuescope is waiting for its database, migrating it, or checking that the broker is its own."
 _SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; font-src 'self'; "

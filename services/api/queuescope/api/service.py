@@ -8,11 +8,13 @@ from queuescope.api.app import create_app
 from queuescope.api.features.access.accounts import ensure_first_admin
 from queuescope.api.features.operations.runner import running_operations
 from queuescope.api.web.context import Context
+from queuescope.api.web.notices import refresh_notices
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import DatabaseUnavailable
-from queuescope.shared.base.service import DEFAULT_PORTS, Trouble, listening, repeat, wait_for_schema
+from queuescope.shared.base.service import DEFAULT_PORTS, Trouble, listening, repeat
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
+from queuescope.shared.installation.attachment import attached
 
 _log = structlog.get_logger()
 
@@ -22,20 +24,20 @@ async def serve(settings: Settings) -> None:
     started = asyncio.Event()
     async with open_broker(settings) as broker, Database(settings.require_database_url()) as database:
         context = Context.of(settings, database, broker)
-        async with listening(create_app(context, started), settings.host, port):
+        async with listening(create_app(context, started), settings.host, port), attached(database, broker):
             await _prepare_database(context)
             started.set()
             _log.info("api_ready", host=settings.host, port=port, url_prefix=settings.url_prefix)
             async with running_operations(context):
                 # Logs an outage and its end once, where a line for each failed request would flood the log.
-                await repeat("database", 5, lambda: database.fetchval("SELECT 1"))
+                await repeat("database", 5, lambda: refresh_notices(context))
 
 
 async def _prepare_database(context: Context) -> None:
     trouble = Trouble("database")
     while True:
-        await wait_for_schema(context.database, trouble)
         try:
+            await refresh_notices(context)
             admin = await ensure_first_admin(context.database) if context.settings.needs_first_admin else None
         except DatabaseUnavailable as error:
             trouble.report(error)

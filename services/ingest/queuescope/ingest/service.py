@@ -12,11 +12,12 @@ from queuescope.ingest.writer import Writer
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import DatabaseUnavailable
 from queuescope.shared.base.resources import load_queries
-from queuescope.shared.base.service import Trouble, in_background, repeat, serving_probes, wait_for_schema
+from queuescope.shared.base.service import in_background, repeat, serving_probes
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.brokers.ports.events import EventSource, Intake, buffer_name
+from queuescope.shared.installation.attachment import STARTING, attached
 from queuescope.shared.workers.topology import Topology
 
 _MEGABYTE = 1024 * 1024
@@ -50,11 +51,14 @@ class IngestService:
         if not self._broker.events:
             return None
         if self._source is None:
-            return "Waiting for the database."
+            return STARTING
         return None if self._source.is_ready() else "Not subscribed to the broker's events."
 
     async def run(self) -> None:
-        await wait_for_schema(self._database, Trouble("migrate"))
+        async with attached(self._database, self._broker, needs_broker=True):
+            await self._record()
+
+    async def _record(self) -> None:
         if not (events := self._broker.events):
             await asyncio.Event().wait()
             return

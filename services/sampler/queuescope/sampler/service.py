@@ -17,28 +17,29 @@ from queuescope.sampler.jobs.samples import Sampling
 from queuescope.sampler.jobs.watcher import Watcher
 from queuescope.sampler.leadership import lead
 from queuescope.shared.base.database import Database
-from queuescope.shared.base.service import Trouble, database_problem, repeat, serving_probes, wait_for_schema
+from queuescope.shared.base.service import database_problem, repeat, serving_probes
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Broker
+from queuescope.shared.installation.attachment import STARTING, attached
 from queuescope.shared.queues.listing import QueueReader
 
 
 async def serve(settings: Settings) -> None:
-    migrated = False
+    started = False
 
     async def readiness() -> str | None:
-        return await database_problem(database) if migrated else "Waiting for the database."
+        return await database_problem(database) if started else STARTING
 
     async with (
         open_broker(settings) as broker,
         Database(settings.require_database_url()) as database,
         serving_probes(readiness, settings.host, settings.port),
+        attached(database, broker),
+        delivering(settings, database, min(settings.worker_poll_interval_seconds / 2, 1)),
     ):
-        await wait_for_schema(database, Trouble("migrate"))
-        migrated = True
-        async with delivering(settings, database, min(settings.worker_poll_interval_seconds / 2, 1)):
-            await lead(database, partial(_jobs, settings, database, broker))
+        started = True
+        await lead(database, partial(_jobs, settings, database, broker))
 
 
 def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Coroutine[Any, Any, None]]:

@@ -18,6 +18,7 @@ from queuescope.shared.brokers.ports.census import Counting
 from queuescope.shared.brokers.ports.control import Control
 from queuescope.shared.brokers.ports.edit import Edit
 from queuescope.shared.brokers.ports.events import Events
+from queuescope.shared.brokers.ports.identity import Identity
 from queuescope.shared.brokers.ports.peek import Peek
 from queuescope.shared.brokers.ports.purge import Purge
 from queuescope.shared.brokers.ports.unacked import UnackedMessages
@@ -43,6 +44,7 @@ class Broker(ABC):
     unsupported: str | None = None
     traits = Traits()
 
+    identity: Identity
     control: Control | Unsupported
     events: Events | Unsupported = Unsupported("Celery sends no events over this transport.")
     unacked: UnackedMessages | Unsupported = Unsupported(

@@ -17,6 +17,7 @@ from queuescope.api.web.assets import asset_link
 from queuescope.api.web.context import Call
 from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.inputs import Input
+from queuescope.api.web.notices import notices
 from queuescope.api.web.roles import Role
 
 # Just under the refresh interval: a lone viewer always gets a new reading, and fifty cost a quarter more.
@@ -58,6 +59,7 @@ def render(call: Call, template: str, /, **values: Any) -> web.Response:
     html = page.render(
         me=call,
         settings=call.context.settings,
+        notices=notices(call.context),
         may_operate=call.may(Role.OPERATOR),
         may_administer=call.may(Role.ADMIN),
         asset=functools.partial(asset_link, call.context),

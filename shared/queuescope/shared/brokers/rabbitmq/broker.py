@@ -17,6 +17,7 @@ from queuescope.shared.brokers.rabbitmq.control import RabbitControl
 from queuescope.shared.brokers.rabbitmq.edit import RabbitEdit
 from queuescope.shared.brokers.rabbitmq.events import RabbitEvents
 from queuescope.shared.brokers.rabbitmq.foresight import Foresight
+from queuescope.shared.brokers.rabbitmq.identity import RabbitIdentity
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.management import Management
 from queuescope.shared.brokers.rabbitmq.names import wire_name
@@ -37,6 +38,8 @@ class RabbitBroker(Broker):
         # During an alarm a connection hangs once it publishes, so reading keeps to its own.
         self.link = RabbitLink(address, "reads")
         self.publishing_link = RabbitLink(address, "control", publishes=True)
+        self.presence_link = RabbitLink(address, "presence")
+        self.identity = RabbitIdentity(self.presence_link)
         self.control = RabbitControl(self.publishing_link, settings.control_exchange)
         self.events = RabbitEvents(self.link, settings.event_exchange)
         url = settings.rabbitmq_management_url
@@ -48,7 +51,7 @@ class RabbitBroker(Broker):
         self.purge = RabbitPurge(self, self.link, foresight)
 
     async def close(self) -> None:
-        await asyncio.gather(self.link.close(), self.publishing_link.close())
+        await asyncio.gather(self.link.close(), self.publishing_link.close(), self.presence_link.close())
 
     async def depths(self, queues: Collection[str]) -> dict[str, Depth]:
         depths: dict[str, Depth] = {}

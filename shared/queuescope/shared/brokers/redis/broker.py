@@ -12,6 +12,7 @@ from queuescope.shared.brokers.redis.control import RedisControl
 from queuescope.shared.brokers.redis.edit import RedisEdit
 from queuescope.shared.brokers.redis.events import RedisEvents
 from queuescope.shared.brokers.redis.health import redis_details
+from queuescope.shared.brokers.redis.identity import RedisIdentity
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.layout import RedisLayout
 from queuescope.shared.brokers.redis.link import RedisLink
@@ -38,6 +39,7 @@ class RedisBroker(Broker):
         self.link = RedisLink(address, settings.broker_transport_options)
         layout = RedisLayout.from_options(settings.broker_transport_options)
         self.keys = RedisKeys(self.link, layout, settings.event_exchange)
+        self.identity = RedisIdentity(self.keys, settings)
         self.control = RedisControl(self.keys, settings.control_exchange)
         self.events = RedisEvents(self.keys, settings)
         self.browse = RedisBrowse(self.keys)

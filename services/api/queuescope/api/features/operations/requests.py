@@ -23,6 +23,7 @@ from queuescope.shared.base.errors import BrokerUnavailable, Conflict, InvalidIn
 from queuescope.shared.brokers.ports.capability import Unsupported, require
 from queuescope.shared.brokers.ports.journal import QUEUE_IS_LOCKED
 from queuescope.shared.brokers.ports.purge import FOREIGN_TRASH
+from queuescope.shared.installation.copies import refuse_inherited
 from queuescope.shared.protocol.messages import label
 
 WAIT_SECONDS = 10
@@ -82,6 +83,7 @@ async def undo(call: Call, operation_id: str, options: Preview) -> Operation:
     to_restore = await check_against_broker(context, row, original)
     if not original.can_undo:
         raise Conflict(f"The operation {row['id']} cannot be undone: {_why_no_undo(original)}.")
+    await refuse_inherited(context.database, row["created_at"])
     if not (trash := context.broker.purge.trash):
         raise Conflict(FOREIGN_TRASH)
     await trash.check_restorable(row["queue"], row["list_keys"])

@@ -1,0 +1,2 @@
+-- name: unfinished_operations
+SELECT DISTINCT queue FROM operations WHERE state = 'running' ORDER BY queue;
