@@ -103,3 +103,10 @@ def replace(self, result=None):
 def kill_child(self, marker=None):
     if _first_time(marker):
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+@_task
+def progress(self, meta, gate=None):
+    self.update_state(state="PROGRESS", meta=meta)
+    while gate and not Path(gate).exists():
+        time.sleep(0.05)

@@ -37,6 +37,7 @@ class Worker(Process):
         config=None,
         args=(),
         mingle=False,
+        plugin=False,
     ):
         super().__init__(cwd=REPOSITORY)
         name = name or f"worker-{uuid.uuid4().hex[:6]}"
@@ -49,6 +50,8 @@ class Worker(Process):
             TEST_WORKER_READY_FILE=self._ready_file,
             TEST_WORKER_EXECUTIONS_FILE=self._executions_file,
             C_FORCE_ROOT=1,
+            # From the checkout, so that a worker on any Python finds it.
+            **({"PYTHONPATH": REPOSITORY / "plugin"} if plugin else {}),
         )
         self.command = [
             os.environ.get("TEST_CELERY_PYTHON", sys.executable),
@@ -57,6 +60,7 @@ class Worker(Process):
             *(["--queues", queues if isinstance(queues, str) else ",".join(queues)] if queues else []),
             # Mingling adds a second to each start.
             *([] if mingle else ["--without-mingle"]),
+            *(["--include", "queuescope_worker"] if plugin else []),
             *args,
         ]
 
