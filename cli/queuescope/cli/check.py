@@ -95,7 +95,7 @@ async def _check_broker(settings: Settings) -> AsyncIterator[Result]:
 
 
 async def _check_workers(broker: Broker) -> AsyncIterator[Result]:
-    poll = await poll_workers(broker, delayed=False)
+    poll = await poll_workers(broker)
     if poll.unreadable:
         yield Result(
             "warn", "workers", "A reply was unreadable. Pickle is never loaded: set task_serializer = 'json'."

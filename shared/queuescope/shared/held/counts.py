@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from queuescope.shared.held.observation import Observation
 from queuescope.shared.queues.snapshots import Taken
+from queuescope.shared.workers.reports import WorkerReport
 
 _PARTS = ("reserved", "running", "delayed")
 # How long a vanished machine's connection can linger on the broker.
@@ -22,13 +23,12 @@ def count_taken(seen: Observation, silence_seconds: float) -> tuple[dict[str, Ta
         for queue in report.queue_names:
             consumers[queue].append(name)
         for part in reported:
-            tasks = getattr(report, part)
-            counts.update((task.queue, part) for task in tasks or () if task.queue)
-            if tasks is None or any(task.queue is None for task in tasks):
-                doubted = [None] if report.queues is None else report.queue_names
-                doubts |= {
-                    (queue, part): f"The reply of {name} was missing or unreadable." for queue in doubted
-                }
+            by_queue = report.count_by_queue(part)
+            counts.update({(queue, part): count for queue, count in (by_queue or {}).items() if queue})
+            if by_queue is None or None in by_queue:
+                consumed = report.tracking.queues if report.tracking else report.queue_names
+                doubted = [None] if report.queues is None else consumed
+                doubts |= {(queue, part): _why_unknown(name, report) for queue in doubted}
     for unheard, reason in _unheard(seen, consumers, silence_seconds).items():
         doubts |= {(unheard, part): reason for part in reported}
     counts += _count_unacked(seen)
@@ -45,11 +45,19 @@ def count_taken(seen: Observation, silence_seconds: float) -> tuple[dict[str, Ta
     return {queue: taken(queue) for queue in queues}, taken(None)
 
 
+def _why_unknown(name: str, report: WorkerReport) -> str:
+    if report.unlisted_reason:
+        return f"{name}: {report.unlisted_reason}"
+    return f"The reply of {name} was missing or unreadable."
+
+
 def _unheard(
     seen: Observation, consumers: dict[str, list[str]], silence_seconds: float
 ) -> dict[str | None, str]:
     """The queues of workers that the broker shows to be connected, and that did not answer."""
     poll = seen.poll
+    if poll.unasked:
+        return {None: poll.unasked}
     if poll.listeners is None:
         return {
             queue: "A consumer of this queue did not answer."

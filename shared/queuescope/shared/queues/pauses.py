@@ -106,7 +106,7 @@ class Pauses:
 
         Returns the workers that consume again, and those that need no resume since they have restarted.
         """
-        reports = (await poll_workers(self._broker, delayed=False, destination=names)).reports
+        reports = (await poll_workers(self._broker, destination=names)).reports
         async with self.locked(queue) as record:
             if await record.is_paused():
                 return set(), set()
@@ -128,7 +128,7 @@ class Pauses:
         waiting, ends = set(names), time.monotonic() + _CONFIRM_SECONDS
         while waiting and time.monotonic() < ends:
             await asyncio.sleep(0.05)
-            poll = await poll_workers(self._broker, delayed=False, destination=waiting)
+            poll = await poll_workers(self._broker, destination=waiting)
             waiting -= {
                 name
                 for name, report in poll.reports.items()

@@ -37,7 +37,7 @@ def read_prefetch(report: WorkerReport, traits: Traits) -> Prefetch | None:
     if not slots or report.prefetch_count is None:
         return None
     config = report.config or WorkerConfig()
-    configured = DEFAULT_MULTIPLIER if config.prefetch_multiplier is None else config.prefetch_multiplier
+    configured = configured_multiplier(report)
     multiplier = _multiplier(report, slots, configured, config.eta_task_limit)
     return Prefetch(
         slots,
@@ -52,6 +52,8 @@ def _multiplier(report: WorkerReport, slots: int, configured: int, eta_task_limi
     """`conf` omits a command-line multiplier, but the prefetch count is slots * multiplier + ETA tasks."""
     if not report.prefetch_count:
         return 0
+    if report.tracking and report.tracking.multiplier:
+        return report.tracking.multiplier
     delayed = len(report.delayed or ())
     window = report.prefetch_count - delayed
     # A limit caps the count and leaves it low afterwards. A long list of ETA tasks is older than the count.
@@ -59,6 +61,21 @@ def _multiplier(report: WorkerReport, slots: int, configured: int, eta_task_limi
     if window < slots or ((blurred or window % slots) and (delayed or report.delayed is None)):
         return configured
     return max(round(window / slots), 1)
+
+
+def count_etas(report: WorkerReport, multiplier: int | None) -> int | None:
+    """The ETA tasks that the worker holds if that is its multiplier: each adds one to its prefetch count."""
+    slots = report.autoscale_max or report.concurrency
+    is_capped = report.config is None or report.config.eta_task_limit is not None
+    if is_capped or not (slots and multiplier and report.prefetch_count):
+        return None
+    etas = report.prefetch_count - slots * multiplier
+    return etas if etas >= 0 else None
+
+
+def configured_multiplier(report: WorkerReport) -> int:
+    configured = report.config.prefetch_multiplier if report.config else None
+    return DEFAULT_MULTIPLIER if configured is None else configured
 
 
 def is_celery_5_6_or_later(version: str | None) -> bool | None:

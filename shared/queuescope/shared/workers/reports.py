@@ -1,5 +1,6 @@
 """Workers as they are stored: their heartbeats, and the harmless fields of their last replies."""
 
+from collections import Counter, defaultdict
 from datetime import datetime
 from typing import Any
 
@@ -46,6 +47,39 @@ class WorkerConfig(BaseModel):
     rate_limits: dict[str, str] = {}
     late_ack_tasks: list[str] = []
     task_count: int = 0
+    accept_content: list[str] | None = None
+
+
+class DelayedGroup(BaseModel):
+    queue: str | None
+    task_name: str | None
+    count: int
+    latest_eta: datetime | None = None
+
+
+class Rest(BaseModel):
+    """A time in which a worker is not asked for one of its lists."""
+
+    until: datetime
+    # Replies that never came, lately.
+    failures: int
+    reason: str
+
+
+class Tracking(BaseModel):
+    """What one poll of a worker's process hands to the next."""
+
+    polled_at: datetime
+    # The lists reflect every event up to then.
+    listed_at: datetime | None = None
+    online_at: datetime | None = None
+    # As seen, since `-E` shows in no reply.
+    sends_events: bool | None = None
+    # Set once proven, since a multiplier from the command line shows in no reply either.
+    multiplier: int | None = None
+    # All that it has consumed. It keeps what it took from a queue that was then paused.
+    queues: list[str] = []
+    rests: dict[str, Rest] = {}
 
 
 class WorkerReport(BaseModel):
@@ -64,7 +98,14 @@ class WorkerReport(BaseModel):
     running: list[TakenTask] | None = None
     reserved: list[TakenTask] | None = None
     delayed: list[TakenTask] | None = None
+    # Tasks that a rate limit holds back although a slot is free. Only events show them.
+    limited: list[TakenTask] = []
+    # Stands in for `delayed` when the tasks are counted but not listed.
+    delayed_summary: list[DelayedGroup] | None = None
+    # Why `reserved` or `delayed` is None.
+    unlisted_reason: str | None = None
     config: WorkerConfig | None = None
+    tracking: Tracking | None = None
 
     @property
     def queue_names(self) -> list[str]:
@@ -72,7 +113,39 @@ class WorkerReport(BaseModel):
 
     @property
     def taken(self) -> list[TakenTask]:
-        return [*(self.running or ()), *(self.reserved or ()), *(self.delayed or ())]
+        return [*(self.running or ()), *(self.reserved or ()), *(self.delayed or ()), *self.limited]
+
+    @property
+    def delayed_groups(self) -> list[DelayedGroup] | None:
+        if self.delayed is None:
+            return self.delayed_summary
+        etas: dict[tuple[str | None, str], list[datetime | None]] = defaultdict(list)
+        for task in self.delayed:
+            etas[task.queue, task.task_name].append(task.eta)
+        return [
+            DelayedGroup(
+                queue=queue, task_name=name, count=len(each), latest_eta=max(filter(None, each), default=None)
+            )
+            for (queue, name), each in etas.items()
+        ]
+
+    @property
+    def delayed_count(self) -> int | None:
+        if self.delayed is not None:
+            return len(self.delayed)
+        return None if self.delayed_summary is None else sum(group.count for group in self.delayed_summary)
+
+    def count_by_queue(self, part: str) -> Counter[str | None] | None:
+        """Of `running`, `reserved` or `delayed`. The queue None has the tasks whose queue is unknown."""
+        if part == "delayed":
+            groups = self.delayed_groups
+            return None if groups is None else sum((Counter({g.queue: g.count}) for g in groups), Counter())
+        if (tasks := getattr(self, part)) is None:
+            return None
+        return Counter(task.queue for task in (*tasks, *(self.limited if part == "reserved" else ())))
+
+    def is_same_process(self, earlier: "WorkerReport") -> bool:
+        return earlier.pid == self.pid and (earlier.uptime_seconds or 0) <= (self.uptime_seconds or 0)
 
 
 class Worker(BaseModel):
@@ -82,8 +155,12 @@ class Worker(BaseModel):
     replied_at: datetime | None
     # By its own clock: when it last started or reconnected.
     online_at: datetime | None = None
+    # How far its clock is ahead of ours, give or take the time that a heartbeat travels.
+    clock_offset_seconds: float = 0
     # It sent worker-offline, as a worker does at the start of a warm shutdown, and nothing since.
     said_goodbye: bool
+    # The queues that a pause has stopped it from consuming.
+    paused_queues: list[str] = []
     # From its last reply, at `replied_at`.
     report: WorkerReport | None
 

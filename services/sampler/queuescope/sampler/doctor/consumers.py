@@ -1,9 +1,10 @@
 """Work waits on the broker, and nobody listens or a listener takes nothing."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from queuescope.sampler.doctor.broker_setup import reads_other_lists
-from queuescope.sampler.doctor.facts import LISTED, Facts, commonest, free_slots, ready
+from queuescope.sampler.doctor.facts import LISTED, Facts, free_slots, ready
 from queuescope.sampler.doctor.wording import celery, some_of
 from queuescope.shared.base.wording import counted
 from queuescope.shared.doctor.findings import Finding, Fix
@@ -81,7 +82,7 @@ def find_stalled_workers(facts: Facts) -> Iterator[Finding]:
         if stalled and _is_full_of_delayed(facts, report):
             yield _hoarding(facts, name, report, ignored)
             continue
-        if len(report.delayed or ()) >= MANY_DELAYED:
+        if (report.delayed_count or 0) >= MANY_DELAYED:
             yield _hoarding(facts, name, report, [])
         if stalled and not _may_hold_rate_limited(facts, report) and not reads_other_lists(facts, report):
             yield from (_not_consuming(facts, name, report, queue) for queue in ignored)
@@ -99,14 +100,14 @@ def _took_nothing(before: WorkerReport, report: WorkerReport) -> bool:
 def _is_full_of_delayed(facts: Facts, report: WorkerReport) -> bool:
     """ETA tasks normally widen the window. Not past a limit, nor on quorum queues or RabbitMQ 4."""
     prefetch = read_prefetch(report, facts.traits)
-    if not (prefetch and report.delayed):
+    if not (prefetch and report.delayed_count):
         return False
     window = (
         report.prefetch_count
         if facts.traits.window_grows
         else min(prefetch.window, report.prefetch_count or 0)
     )
-    unacknowledged = len(report.delayed) + sum(not task.acknowledged for task in report.running or ())
+    unacknowledged = report.delayed_count + sum(not task.acknowledged for task in report.running or ())
     return 0 < (window or 0) <= unacknowledged
 
 
@@ -151,9 +152,12 @@ def _not_consuming(facts: Facts, name: str, report: WorkerReport, queue: str) ->
 
 
 def _hoarding(facts: Facts, name: str, report: WorkerReport, blocked: list[str]) -> Finding:
-    delayed = report.delayed or []
+    groups, count = report.delayed_groups or [], report.delayed_count or 0
+    names: Counter[str] = Counter()
+    for group in groups:
+        names.update({group.task_name: group.count} if group.task_name else {})
     limit = report.config.eta_task_limit if report.config else None
-    queues = commonest(task.queue for task in delayed if task.queue)
+    queues = {group.queue for group in groups}
     effect = (
         f"They fill its prefetch window, so it takes nothing from {some_of(blocked)}."
         if blocked
@@ -189,11 +193,11 @@ def _hoarding(facts: Facts, name: str, report: WorkerReport, blocked: list[str])
         severity="critical" if blocked else "warning",
         queue=next(iter(queues)) if len(queues) == 1 else None,
         worker=name,
-        summary=f"{name} holds {counted(len(delayed), 'task')} until their ETA. {effect}",
+        summary=f"{name} holds {counted(count, 'task')} until their ETA. {effect}",
         evidence={
-            "delayed": len(delayed),
-            "delayed_by_name": commonest(task.task_name for task in delayed),
-            "latest_eta": max((task.eta for task in delayed if task.eta), default=None),
+            "delayed": count,
+            "delayed_by_name": dict(names.most_common(LISTED)),
+            "latest_eta": max((group.latest_eta for group in groups if group.latest_eta), default=None),
             "eta_task_limit": limit,
             "blocked_queues": blocked[:LISTED],
         },

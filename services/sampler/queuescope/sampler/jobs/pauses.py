@@ -43,9 +43,7 @@ class PauseKeeper:
         """A worker announces itself before it can answer, so the poll that it sets off often misses it."""
         arrivals = {(row[0], row[1]) for row in await self._database.fetch(_queries["list_arrivals"])}
         names = [name for name, _ in arrivals - self._greeted]
-        poll = await poll_workers(
-            self._broker, delayed=False, destination=names, timeout_seconds=_ARRIVAL_REPLY_SECONDS
-        )
+        poll = await poll_workers(self._broker, destination=names, timeout_seconds=_ARRIVAL_REPLY_SECONDS)
         answered = {name for name, report in poll.reports.items() if report.queues is not None}
         self._greeted = {each for each in arrivals if each in self._greeted or each[0] in answered}
         return poll.reports

@@ -17,13 +17,13 @@ from queuescope.shared.protocol.routing import is_task_queue
 from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
 from queuescope.shared.queues.listing import QueueReader
 from queuescope.shared.queues.snapshots import TakenWork
-from queuescope.shared.workers.polls import Poll, ask_configs, bindings_of, poll_workers
+from queuescope.shared.workers.holdings import add_holdings
+from queuescope.shared.workers.polls import Poll, add_configs, poll_workers
+from queuescope.shared.workers.replies import bindings_of
 from queuescope.shared.workers.reports import Worker, load_workers
 from queuescope.shared.workers.topology import Topology, adopt_topology
 
 _CONFIG_SECONDS = 60
-# A worker lists its ETA tasks on its main loop, so it is asked for at most about this many a second.
-_DELAYED_PER_SECOND = 200
 _REMEMBERED_SECONDS = 86_400
 
 _queries = load_queries(__file__, "watching")
@@ -38,7 +38,7 @@ class Watcher:
         self._latest: Observation | None = None
         self._polling_since: datetime | None = None
         self._last_arrival: datetime | None = None
-        self._poll_at = self._delayed_at = self._configs_at = 0.0
+        self._poll_at = self._configs_at = 0.0
 
     @property
     def latest(self) -> Observation | None:
@@ -62,11 +62,9 @@ class Watcher:
         database, broker = self._database, self._broker
         began_at = now()
         topology = await adopt_topology(database, broker)
-        poll = await self._poll(
-            {worker.name: worker for worker in await load_workers(database, _REMEMBERED_SECONDS)}, topology
-        )
+        before = await load_workers(database, _REMEMBERED_SECONDS)
+        poll = await self._poll(before, topology)
         self._polling_since = self._polling_since or began_at
-        await self._store_reports(poll)
 
         consumed = [queue for report in poll.reports.values() for queue in report.queues or ()]
         known = {queue.name for queue in consumed} | set(await self._queues.names())
@@ -79,19 +77,22 @@ class Watcher:
         topology = await self._learn(poll, topology, discovered)
 
         depths = await broker.depths(known | discovered)
+        unacked = await broker.unacked.read() if broker.unacked else None
+        await add_holdings(database, broker, poll, before, topology.routes(), unacked)
+        await self._store_reports(poll)
         seen = Observation(
             began_at=began_at,
             polling_since=self._polling_since,
             poll=poll,
-            unacked=await broker.unacked.read() if broker.unacked else None,
+            unacked=unacked,
             depths=depths,
             workers=await load_workers(database, _REMEMBERED_SECONDS),
             routes=topology.routes(),
             traits=broker.traits,
         )
         queues, others = count_taken(seen, self._settings.worker_silence_seconds)
-        before = await TakenWork.load(database)
-        oldest = await find_oldest(database, broker, depths, before.oldest if before else {})
+        last = await TakenWork.load(database)
+        oldest = await find_oldest(database, broker, depths, last.oldest if last else {})
         await TakenWork(
             workers_replied=sorted(poll.reports),
             polling_since=seen.polling_since,
@@ -101,30 +102,18 @@ class Watcher:
         ).save(database)
         self._latest = seen
 
-    async def _poll(self, before: dict[str, Worker], topology: Topology) -> Poll:
-        """What is asked for less often is carried over from a worker's last report."""
-        asks_delayed = time.monotonic() >= self._delayed_at
-        poll = await poll_workers(self._broker, delayed=asks_delayed, bindings=topology.bindings)
-        for name, report in poll.reports.items():
-            last = before[name].report if name in before else None
-            if last and last.pid == report.pid and (last.uptime_seconds or 0) <= (report.uptime_seconds or 0):
-                report.config = last.config
-                if not asks_delayed and last.delayed is not None:
-                    report.delayed = [task for task in last.delayed if task.eta and task.eta > now()]
-        if asks_delayed:
-            most = max((len(report.delayed or ()) for report in poll.reports.values()), default=0)
-            self._delayed_at = time.monotonic() + most / _DELAYED_PER_SECOND
-        names = [name for name, report in poll.reports.items() if report.config is None]
-        if time.monotonic() >= self._configs_at:
-            names, self._configs_at = list(poll.reports), time.monotonic() + _CONFIG_SECONDS
-        for name, config in (await ask_configs(self._broker, names)).items():
-            poll.reports[name].config = config
+    async def _poll(self, before: list[Worker], topology: Topology) -> Poll:
+        poll = await poll_workers(self._broker, bindings=topology.bindings)
+        refresh = time.monotonic() >= self._configs_at
+        if refresh:
+            self._configs_at = time.monotonic() + _CONFIG_SECONDS
+        await add_configs(self._broker, poll, before, refresh=refresh)
         return poll
 
     async def _store_reports(self, poll: Poll) -> None:
         if names := sorted(poll.reports):
             reports = [poll.reports[name].model_dump_json() for name in names]
-            await self._database.execute(_queries["store_reports"], names, reports)
+            await self._database.execute(_queries["store_reports"], names, reports, poll.answered_at)
 
     async def _learn(self, poll: Poll, topology: Topology, discovered: set[str]) -> Topology:
         reports = [report for _, report in sorted(poll.reports.items())]
@@ -145,6 +134,7 @@ class Watcher:
         listed = set(await self._queues.names()) - described
         learned = Topology(
             taken_at=topology.taken_at,
+            dialect=topology.dialect,
             transport_options=_transport_options(poll, topology),
             bindings=sorted(current | {binding for binding in topology.bindings if binding.queue in listed}),
             default_queue=configs[0].default_queue if configs else topology.default_queue,

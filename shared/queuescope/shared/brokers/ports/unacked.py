@@ -15,6 +15,9 @@ class Unacked:
     # By the worker's clock.
     taken_at: float
     header: TaskHeader | None
+    size_bytes: int = 0
+    # Another serializer can carry arguments that a worker is unable to put in a reply.
+    is_json: bool = True
 
 
 class Rewrite(NamedTuple):

@@ -2,16 +2,24 @@
 
 import asyncio
 import secrets
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-import orjson
 from aio_pika import Message
 from aio_pika.abc import AbstractChannel, AbstractExchange, AbstractIncomingMessage
 from aiormq.exceptions import ChannelNotFoundEntity
 
 from queuescope.shared.brokers.base import CALL_SECONDS
-from queuescope.shared.brokers.ports.control import REPLY_SECONDS, Command, Control, Replies, StoredRevokes
+from queuescope.shared.brokers.ports.control import (
+    REPLY_SECONDS,
+    Command,
+    Control,
+    Encoded,
+    Replies,
+    StoredRevokes,
+)
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.mingle import answer_hellos
 from queuescope.shared.brokers.rabbitmq.names import wire_name
@@ -19,8 +27,11 @@ from queuescope.shared.protocol.messages import UNREADABLE, decode_body
 
 
 class RabbitControl(Control):
+    reaches_singly = True
+
     def __init__(self, link: RabbitLink, namespace: str) -> None:
         self._link = link
+        self._namespace = namespace
         self._mailbox_name = wire_name(f"{namespace}.pidbox")
 
     async def answer_starting_workers(self, revokes: StoredRevokes) -> None:
@@ -30,37 +41,72 @@ class RabbitControl(Control):
         if not command.addresses_nobody:
             async with self._link.channel() as channel:
                 if mailbox := await self._mailbox(channel):
-                    await mailbox.publish(_json_message(command.payload()), "", mandatory=False)
+                    await self._publish(mailbox, channel, command, None)
 
-    async def ask(self, command: Command, timeout_seconds: float = REPLY_SECONDS) -> Replies:
-        replies, complete = Replies(), asyncio.Event()
+    async def ask_each(
+        self, commands: Sequence[Command], timeout_seconds: float = REPLY_SECONDS
+    ) -> list[Replies]:
+        answers, complete = [Replies() for _ in commands], asyncio.Event()
 
         async def on_reply(message: AbstractIncomingMessage) -> None:
-            try:
-                replies.add(
-                    decode_body(message.body, message.content_type, message.headers.get("compression"))
-                )
-            except UNREADABLE:
-                replies.unreadable += 1
-            if replies.complete_for(command):
+            with suppress(*UNREADABLE):
+                replies = answers[int(str(message.headers["ticket"]))]
+                try:
+                    body = decode_body(message.body, message.content_type, message.headers.get("compression"))
+                    replies.add(body, len(message.body))
+                except UNREADABLE:
+                    replies.unreadable += 1
+            if all(map(Replies.complete_for, answers, commands)):
                 complete.set()
 
-        if command.addresses_nobody:
-            return replies
+        if all(command.addresses_nobody for command in commands):
+            return answers
         async with self._link.channel(CALL_SECONDS + timeout_seconds) as channel:
             if mailbox := await self._mailbox(channel):
                 name = f"queuescopereply{secrets.token_hex(8)}"
                 inbox = await channel.declare_queue(name, exclusive=True, auto_delete=True)
                 await inbox.consume(on_reply, no_ack=True)
-                payload = command.payload() | {
-                    "ticket": name,
-                    "reply_to": {"exchange": "", "routing_key": name},
-                }
-                # Without an expiry, a busy worker would later answer five minutes of old questions.
-                await mailbox.publish(_json_message(payload, timeout_seconds + 5), "", mandatory=False)
+                reply_to = {"exchange": "", "routing_key": name}
+                for ticket, command in enumerate(commands):
+                    # Without an expiry, a busy worker would later answer five minutes of old questions.
+                    expiry = None if command.lasting else timeout_seconds + 5
+                    await self._publish(
+                        mailbox, channel, command, expiry, ticket=str(ticket), reply_to=reply_to
+                    )
                 with suppress(TimeoutError):
                     await asyncio.wait_for(complete.wait(), timeout_seconds)
-        return replies
+        return answers
+
+    async def _publish(
+        self,
+        mailbox: AbstractExchange,
+        channel: AbstractChannel,
+        command: Command,
+        expiry_seconds: float | None,
+        **reply_fields: Any,
+    ) -> None:
+        all_accept = command.serializer is None and self.dialect.shared is not None
+        for spoken in self.in_dialect(command):
+            if all_accept or spoken.destination is None:
+                sends = [(mailbox, "", spoken)]
+            else:
+                # Straight to each worker's own queue, so that no other has to decode it.
+                sends = [
+                    (
+                        channel.default_exchange,
+                        f"{name}.{self._namespace}.pidbox",
+                        replace(spoken, destination=[name]),
+                    )
+                    for name in spoken.destination
+                ]
+            await asyncio.gather(
+                *(
+                    exchange.publish(
+                        _message(each.encode(**reply_fields), expiry_seconds), key, mandatory=False
+                    )
+                    for exchange, key, each in sends
+                )
+            )
 
     async def _mailbox(self, channel: AbstractChannel) -> AbstractExchange | None:
         try:
@@ -69,11 +115,11 @@ class RabbitControl(Control):
             return None  # no worker has connected since the broker started
 
 
-def _json_message(payload: dict[str, Any], expiry_seconds: float | None = None) -> Message:
+def _message(encoded: Encoded, expiry_seconds: float | None) -> Message:
     return Message(
-        orjson.dumps(payload),
-        content_type="application/json",
-        content_encoding="utf-8",
+        encoded.body,
+        content_type=encoded.content_type,
+        content_encoding=encoded.content_encoding,
         headers={"clock": 1, "expires": 0},
         expiration=expiry_seconds,
     )

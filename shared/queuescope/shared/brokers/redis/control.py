@@ -4,12 +4,14 @@ import asyncio
 import secrets
 import time
 import uuid
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import orjson
 import pybase64
 
-from queuescope.shared.brokers.ports.control import REPLY_SECONDS, Command, Control, Replies
+from queuescope.shared.brokers.ports.control import REPLY_SECONDS, Command, Control, Encoded, Replies
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.layout import RedisLayout, split_binding
 from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body, load_json
@@ -31,32 +33,42 @@ class RedisControl(Control):
         self._reply_exchange = _private_name()
 
     async def tell(self, command: Command) -> None:
-        if not command.addresses_nobody:
-            await self._publish(self._keys.layout, command.payload())
+        await self._publish(self._keys.layout, command)
 
-    async def _publish(self, layout: RedisLayout, payload: dict[str, Any]) -> int:
+    async def _publish(self, layout: RedisLayout, command: Command, **reply_fields: Any) -> int:
         """Returns how many connections heard it."""
-        envelope = {
-            "body": pybase64.b64encode_as_string(orjson.dumps(payload)),
-            "content-encoding": "utf-8",
-            "content-type": "application/json",
-            "headers": {"clock": 1, "expires": 0},
-            "properties": {
-                "body_encoding": "base64",
-                "delivery_info": {"exchange": self._mailbox, "routing_key": ""},
-                "delivery_mode": 1,
-                "delivery_tag": str(uuid.uuid4()),
-                "priority": 0,
-            },
-        }
-        async with self._link.attempt() as client:
-            sentinel = self._link.address.transport == "sentinel"
-            channels = layout.fanout_channels(self._mailbox, self._link.db, sentinel=sentinel)
-            return sum([await client.publish(channel, orjson.dumps(envelope)) for channel in channels])
+        listeners = 0
+        for spoken in self.in_dialect(command):
+            envelope = self._envelope(spoken.encode(**reply_fields))
+            async with self._link.attempt() as client:
+                sentinel = self._link.address.transport == "sentinel"
+                channels = layout.fanout_channels(self._mailbox, self._link.db, sentinel=sentinel)
+                listeners = sum([await client.publish(channel, envelope) for channel in channels])
+        return listeners
 
-    async def ask(self, command: Command, timeout_seconds: float = REPLY_SECONDS) -> Replies:
-        if command.addresses_nobody:
-            return Replies()
+    def _envelope(self, encoded: Encoded) -> bytes:
+        return orjson.dumps(
+            {
+                "body": pybase64.b64encode_as_string(encoded.body),
+                "content-encoding": encoded.content_encoding,
+                "content-type": encoded.content_type,
+                "headers": {"clock": 1, "expires": 0},
+                "properties": {
+                    "body_encoding": "base64",
+                    "delivery_info": {"exchange": self._mailbox, "routing_key": ""},
+                    "delivery_mode": 1,
+                    "delivery_tag": str(uuid.uuid4()),
+                    "priority": 0,
+                },
+            }
+        )
+
+    async def ask_each(
+        self, commands: Sequence[Command], timeout_seconds: float = REPLY_SECONDS
+    ) -> list[Replies]:
+        answers = [Replies() for _ in commands]
+        if all(command.addresses_nobody for command in commands):
+            return answers
         layout, name = self._keys.layout, _private_name()
         inbox, table = layout.key(name), layout.binding_key(self._reply_exchange)
         members = await self._bindings_for(layout, name)
@@ -67,10 +79,12 @@ class RedisControl(Control):
             await pipeline.sadd(table, *members).expire(table, seconds).execute()
         try:
             reply_to = {"exchange": self._reply_exchange, "routing_key": name}
-            listeners = await self._publish(
-                layout, command.payload() | {"ticket": name, "reply_to": reply_to}
-            )
-            return await self._collect(inbox, command, Replies(listeners=listeners), timeout_seconds)
+            for ticket, (command, replies) in enumerate(zip(commands, answers, strict=True)):
+                replies.listeners = await self._publish(
+                    layout, command, ticket=str(ticket), reply_to=reply_to
+                )
+            await self._collect(inbox, commands, answers, timeout_seconds)
+            return answers
         finally:
             async with self._link.attempt(1) as client, client.pipeline(transaction=False) as pipeline:
                 # A worker that has just read the binding may still push, so the list expires instead of going.
@@ -85,18 +99,20 @@ class RedisControl(Control):
         return [sep.join([name, "x".join(other * 2 for other in seps - {sep}), name]) for sep in seps]
 
     async def _collect(
-        self, inbox: str, command: Command, replies: Replies, timeout_seconds: float
-    ) -> Replies:
-        ends, pause, seen = time.monotonic() + timeout_seconds, 0.01, 0
-        while not replies.complete_for(command) and (left := ends - time.monotonic()) > 0:
+        self, inbox: str, commands: Sequence[Command], answers: list[Replies], timeout_seconds: float
+    ) -> None:
+        ends, pause, seen = time.monotonic() + timeout_seconds, 0.02, 0
+        while not all(map(Replies.complete_for, answers, commands)) and (left := ends - time.monotonic()) > 0:
             await asyncio.sleep(min(pause, left))
             pause = min(pause * 2, 0.25)
             async with self._link.attempt() as client:
                 arrived = await client.lrange(inbox, 0, -2 - seen)
             seen += len(arrived)
             for raw in arrived:
-                try:
-                    replies.add(decode_envelope_body(load_json(raw)))
-                except UNREADABLE:
-                    replies.unreadable += 1
-        return replies
+                with suppress(*UNREADABLE):
+                    envelope = load_json(raw)
+                    replies = answers[int(envelope["headers"]["ticket"])]
+                    try:
+                        replies.add(decode_envelope_body(envelope), len(raw))
+                    except UNREADABLE:
+                        replies.unreadable += 1

@@ -12,7 +12,7 @@ from queuescope.shared.brokers.ports.unacked import Rewrite, Unacked, UnackedMes
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.layout import RedisLayout
 from queuescope.shared.protocol.entries import Selector
-from queuescope.shared.protocol.messages import UNREADABLE, TaskHeader, load_json, read_task_header
+from queuescope.shared.protocol.messages import UNREADABLE, load_json, read_task_header
 from queuescope.shared.protocol.redelivery import redelivered_message
 from queuescope.shared.protocol.rewriting import expired
 
@@ -54,7 +54,7 @@ class RedisUnacked(UnackedMessages):
                 position += len(values)
                 for tag, raw in zip(tags, values, strict=False):
                     if raw:
-                        known[tag] = Unacked(tag.decode(errors="replace"), taken[tag], _header(raw))
+                        known[tag] = _entry(tag.decode(errors="replace"), taken[tag], raw)
             return sorted(known.values(), key=lambda entry: entry.taken_at)
 
     async def push_back(self, entry: Unacked, queue: str) -> bool:
@@ -116,11 +116,13 @@ class RedisUnacked(UnackedMessages):
                 return tags
 
 
-def _header(raw: bytes) -> TaskHeader | None:
+def _entry(tag: str, taken_at: float, raw: bytes) -> Unacked:
     try:
-        return read_task_header(load_json(raw)[0])
+        envelope = load_json(raw)[0]
+        is_json = envelope.get("content-type") == "application/json"
+        return Unacked(tag, taken_at, read_task_header(envelope), len(raw), is_json)
     except UNREADABLE:
-        return None
+        return Unacked(tag, taken_at, None)
 
 
 def _expire_value(value: bytes, selector: Selector, expiry: str) -> str | None:

@@ -10,7 +10,8 @@ from queuescope.shared.held.counts import count_taken
 from queuescope.shared.held.observation import Observation
 from queuescope.shared.protocol.messages import TaskHeader
 from queuescope.shared.protocol.routing import Binding, Routes
-from queuescope.shared.workers.polls import Poll, poll_workers
+from queuescope.shared.workers.holdings import look_at_workers
+from queuescope.shared.workers.polls import Poll
 from queuescope.shared.workers.reports import load_workers
 from queuescope.shared.workers.topology import adopt_topology
 
@@ -37,7 +38,9 @@ async def count_still_held(context: Context, queue: str) -> int | None:
         return None
     try:
         bindings = (await adopt_topology(context.database, broker)).bindings
-        poll = await (_last_poll(context) if broker.unacked else poll_workers(broker, bindings=bindings))
+        poll = await (
+            _last_poll(context) if broker.unacked else look_at_workers(context.database, broker, bindings)
+        )
         return await count_held_by(poll, context, queue, bindings)
     except BrokerUnavailable:
         return None

@@ -8,10 +8,12 @@ from pydantic import BaseModel, Field
 from queuescope.api.features.audit.log import record_audit
 from queuescope.api.features.held.counting import count_held_by
 from queuescope.api.web.context import Call, Context
-from queuescope.shared.base.errors import BrokerUnavailable, NotFound
+from queuescope.shared.base.errors import BrokerUnavailable, Conflict, NotFound
 from queuescope.shared.queues.pauses import Pauses, Reports, consumers_of
-from queuescope.shared.workers.polls import Poll, bindings_of, poll_workers
-from queuescope.shared.workers.reports import ConsumedQueue, TakenTask, load_workers
+from queuescope.shared.workers.holdings import look_at_workers
+from queuescope.shared.workers.polls import Poll, poll_workers
+from queuescope.shared.workers.replies import bindings_of
+from queuescope.shared.workers.reports import ConsumedQueue, load_workers
 from queuescope.shared.workers.topology import adopt_topology
 
 
@@ -82,7 +84,10 @@ async def _ask_workers(context: Context) -> Poll:
     """Raises, before anything has changed, when workers cannot be reached."""
     broker = context.broker
     await adopt_topology(context.database, broker)
-    return await poll_workers(broker, delayed=False)
+    poll = await poll_workers(broker)
+    if poll.unasked:
+        raise Conflict(poll.unasked)
+    return poll
 
 
 async def _last_reports(context: Context) -> Reports:
@@ -110,7 +115,7 @@ async def _result(
     bindings = {*(await adopt_topology(context.database, broker)).bindings, *bindings_of(told.values())}
     holdings: list[Holding] = []
     try:
-        poll = await poll_workers(broker, bindings=bindings)
+        poll = await look_at_workers(context.database, broker, bindings)
         holdings = [_holding(name, queue, poll.reports) for name in sorted(told)]
         # A stopped worker is no consumer, so the broker would not show that it failed to answer.
         all_heard = broker.unacked or all(None not in (each.reserved, each.delayed) for each in holdings)
@@ -132,10 +137,8 @@ async def _result(
 
 def _holding(name: str, queue: str, reports: Reports) -> Holding:
     def count(part: str) -> int | None:
-        tasks: list[TakenTask] | None = getattr(reports.get(name), part, None)
-        if tasks is None or any(task.queue is None for task in tasks):
-            return None
-        return sum(task.queue == queue for task in tasks)
+        by_queue = reports[name].count_by_queue(part) if name in reports else None
+        return None if by_queue is None or None in by_queue else by_queue[queue]
 
     return Holding(
         worker=name, running=count("running"), reserved=count("reserved"), delayed=count("delayed")

@@ -18,7 +18,8 @@ from queuescope.shared.held.state import Evidence, UnackedState
 from queuescope.shared.held.verdicts import judge_all
 from queuescope.shared.protocol.routing import Routes
 from queuescope.shared.runs.writes import mark_queued
-from queuescope.shared.workers.polls import Poll, poll_workers
+from queuescope.shared.workers.holdings import look_at_workers
+from queuescope.shared.workers.polls import Poll
 from queuescope.shared.workers.reports import Worker
 from queuescope.shared.workers.topology import adopt_topology
 
@@ -79,7 +80,7 @@ async def _judge_afresh(context: Context, unacked: UnackedMessages, tags: set[st
     entries = [entry for entry in await unacked.read() if entry.tag in tags]
     await broker.discover({entry.header.exchange for entry in entries if entry.header}, thorough=True)
     routes = Routes({*topology.bindings, *broker.bindings})
-    poll = await poll_workers(broker)
+    poll = await look_at_workers(context.database, broker, broker.bindings)
     evidence = _with_poll(await stored_evidence(context.settings, context.database), poll)
     return [
         UnackedMessage.of(entry, routes, verdict)

@@ -61,8 +61,10 @@ def _state(worker: Worker, replied: set[str] | None, silence_seconds: float, tra
         reason = NO_POLL
     elif worker.name not in replied:
         reason = "It said goodbye." if worker.said_goodbye else "It did not answer the last poll."
+    elif None in (last.running, last.reserved, last.delayed_count):
+        reason = last.unlisted_reason or "A reply was missing or unreadable."
     else:
-        reason = "A reply was missing or unreadable." if None in (last.running, last.reserved) else None
+        reason = None
     return WorkerState(
         name=worker.name,
         online=worker.is_online(silence_seconds),
@@ -80,7 +82,7 @@ def _state(worker: Worker, replied: set[str] | None, silence_seconds: float, tra
         prefetch_disabled=prefetch.disabled if prefetch and last.config else None,
         running=_count(current.running),
         reserved=_count(current.reserved),
-        delayed=_count(current.delayed),
+        delayed=current.delayed_count,
         running_tasks=(current.running or [])[:_LISTED_TASKS],
         reserved_tasks=(current.reserved or [])[:_LISTED_TASKS],
     )

@@ -68,7 +68,9 @@ async def _resizable_pool(context: Context, name: str) -> tuple[int, int]:
 
 
 async def _ask(broker: Broker, name: str) -> WorkerReport:
-    poll = await poll_workers(broker, delayed=False, destination=[name])
+    poll = await poll_workers(broker, destination=[name])
+    if poll.unasked:
+        raise Conflict(poll.unasked)
     return poll.reports.get(name, WorkerReport())
 
 

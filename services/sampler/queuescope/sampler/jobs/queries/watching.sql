@@ -3,7 +3,7 @@ SELECT max(online_at) FROM workers;
 
 -- name: store_reports
 INSERT INTO workers (name, replied_at, report)
-SELECT name, now(), report::jsonb FROM unnest($1::text[], $2::text[]) AS reply (name, report)
+SELECT name, $3, report::jsonb FROM unnest($1::text[], $2::text[]) AS reply (name, report)
 ON CONFLICT (name) DO UPDATE SET replied_at = excluded.replied_at, report = excluded.report;
 
 -- name: note_sightings
