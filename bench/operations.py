@@ -1,11 +1,11 @@
-"""Looking inside and changing a Redis queue of a million messages: `python -m bench.operations [COUNT]`."""
+"""Looking inside and changing deep queues: `python -m bench.operations [REDIS_COUNT [RABBITMQ_COUNT]]`."""
 
 import json
 import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from bench.measuring import (
     Requests,
@@ -18,6 +18,8 @@ from bench.measuring import (
 )
 from tests.support.backlog import Backlog
 from tests.support.process import clean_environment
+from tests.support.rabbit import RabbitServer
+from tests.support.rabbit_backlog import RabbitBacklog
 from tests.support.redis import RedisServer
 from tests.support.services import ADMIN_TOKEN, Service
 from tests.support.workers import make_producer
@@ -27,8 +29,8 @@ GOOD, RUNAWAY = "shop.send_receipt", "shop.sync_stock"
 
 
 class Bench:
-    def __init__(self, api, redis, postgres):
-        self.api, self.client, self.processes = api, redis.client(), (api, redis, postgres)
+    def __init__(self, api, broker, postgres):
+        self.api, self.processes = api, (api, broker, postgres)
         self.requests = Requests(api.url)
 
     def get(self, path):
@@ -48,6 +50,29 @@ class Bench:
         environment = clean_environment(QUEUESCOPE_URL=self.api.url, QUEUESCOPE_TOKEN=ADMIN_TOKEN)
         command = [sys.executable, "-m", "queuescope.cli", *arguments, "--json"]
         return json.loads(subprocess.run(command, env=environment, check=True, capture_output=True).stdout)
+
+    def peak(self):
+        return f"{peak_megabytes(self.api):.0f} MB"
+
+    def cpu_since(self, before):
+        used = zip(map(cpu_seconds, self.processes), before, strict=True)
+        return " / ".join(f"{after - earlier:.1f}" for after, earlier in used)
+
+
+class RabbitBench(Bench):
+    @contextmanager
+    def row(self, name, target=""):
+        cpu_before, began = list(map(cpu_seconds, self.processes)), time.perf_counter()
+        yield
+        print_row(
+            name, f"{time.perf_counter() - began:.2f} s", target, self.peak(), self.cpu_since(cpu_before)
+        )
+
+
+class RedisBench(Bench):
+    def __init__(self, api, redis, postgres):
+        super().__init__(api, redis, postgres)
+        self.client = redis.client()
 
     @contextmanager
     def row(self, name, target="", empties_in_ms=None):
@@ -82,8 +107,7 @@ class Bench:
                 thread.join()
         latencies.sort()
         others = f"{latencies[len(latencies) // 2]:.0f} / {latencies[-1]:.0f} ms" if latencies else ""
-        used = zip(map(cpu_seconds, self.processes), cpu_before, strict=True)
-        cpu = " / ".join(f"{after - before:.1f}" for after, before in used)
+        cpu = self.cpu_since(cpu_before)
         print_row(name, f"{seconds:.2f} s", target, self.slowest_command(), others, self.peak(), cpu)
         if empties_in_ms:
             print_row(
@@ -94,11 +118,8 @@ class Bench:
         slowest = max((entry["duration"] for entry in self.client.slowlog_get(10_000)), default=0)
         return f"{slowest / 1000:.1f} ms" if slowest else "under 1 ms"
 
-    def peak(self):
-        return f"{peak_megabytes(self.api):.0f} MB"
 
-
-def measure(bench, backlog, half):
+def measure_redis(bench, backlog, half):
     client, count, task_ids = bench.client, 2 * half, backlog.fill([GOOD, RUNAWAY] * half)
 
     def front(length=3):
@@ -147,16 +168,46 @@ def measure(bench, backlog, half):
     assert client.llen("celery") == count and front() == task_ids[:6:2]
 
 
-def main(count=1_000_000):
-    with ExitStack() as servers:
-        postgres = servers.enter_context(durable_postgres())
-        redis = servers.enter_context(
-            RedisServer(config=["slowlog-log-slower-than 1000", "slowlog-max-len 10000"])
-        )
-        settings = {"broker_url": redis.url, "database_url": postgres.url, "admin_token": ADMIN_TOKEN}
-        api = servers.enter_context(Service("api", **settings))
-        backlog = Backlog(redis.client(), servers.enter_context(make_producer(redis.url)))
-        measure(Bench(api, redis, postgres), backlog, count // 2)
+def measure_rabbitmq(bench, backlog, quarter, kind):
+    count, task_ids = 4 * quarter, backlog.fill([GOOD, RUNAWAY, RUNAWAY, RUNAWAY] * quarter)
+    queue = f"/api/queues/{backlog.queue}"
+    print_heading(
+        f"A {kind} RabbitMQ queue of {count:,} messages",
+        *("Action", "Time", "Target", "API peak (target 200 MB)", "CPU seconds: API / RabbitMQ / PostgreSQL"),
+    )
+    with bench.row("Remove three quarters, with trash and runs", "15 s"):
+        removal = bench.operate(f"{queue}/messages/bulk", action="delete", filter={"task_name": RUNAWAY})
+    assert (removal["affected"], backlog.depth()) == (3 * quarter, quarter)
+    with bench.row("Undo of that", "15 s"):
+        bench.operate(f"/api/operations/{removal['operation_id']}/undo")
+    with bench.row("Purge, with trash and runs", "15 s"):
+        purge = bench.operate(f"{queue}/purge")
+    assert (purge["messages_removed"], backlog.depth()) == (count, 0)
+    with bench.row("Undo of the purge", "15 s"):
+        bench.operate(f"/api/operations/{purge['operation_id']}/undo")
+    with bench.row("Exact census"):
+        assert bench.operate(f"{queue}/census")["affected"] == count
+    assert backlog.drain_ids() == task_ids
+
+
+@contextmanager
+def running(broker):
+    """Yields the API, PostgreSQL and a producer."""
+    with durable_postgres() as postgres, broker, make_producer(broker.url) as app:
+        with Service("api", broker_url=broker.url, database_url=postgres.url, admin_token=ADMIN_TOKEN) as api:
+            yield api, postgres, app
+
+
+def main(redis_count=1_000_000, rabbitmq_count=200_000):
+    if redis_count:
+        redis = RedisServer(config=["slowlog-log-slower-than 1000", "slowlog-max-len 10000"])
+        with running(redis) as (api, postgres, app):
+            measure_redis(RedisBench(api, redis, postgres), Backlog(redis.client(), app), redis_count // 2)
+    if rabbitmq_count:
+        with running(rabbit := RabbitServer()) as (api, postgres, app):
+            for kind in ("classic", "quorum"):
+                backlog = RabbitBacklog(app, kind, {"x-queue-type": kind})
+                measure_rabbitmq(RabbitBench(api, rabbit, postgres), backlog, rabbitmq_count // 4, kind)
 
 
 if __name__ == "__main__":
