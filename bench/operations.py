@@ -193,9 +193,13 @@ def measure_rabbitmq(bench, backlog, quarter, kind):
 @contextmanager
 def running(broker):
     """Yields the API, PostgreSQL and a producer."""
-    with durable_postgres() as postgres, broker, make_producer(broker.url) as app:
-        with Service("api", broker_url=broker.url, database_url=postgres.url, admin_token=ADMIN_TOKEN) as api:
-            yield api, postgres, app
+    with (
+        durable_postgres() as postgres,
+        broker,
+        make_producer(broker.url) as app,
+        Service("api", broker_url=broker.url, database_url=postgres.url, admin_token=ADMIN_TOKEN) as api,
+    ):
+        yield api, postgres, app
 
 
 def main(redis_count=1_000_000, rabbitmq_count=200_000):

@@ -154,7 +154,8 @@ class Selector:
         self._literal = search.text.encode() if search and _LITERAL.fullmatch(search.text) else None
         self._task_ids = None if task_ids is None else {s for each in task_ids for s in spellings(each)}
         self._message_keys = None if message_ids is None else {int(each, 16) for each in message_ids}
-        self.has_text = bool(q)
+        # Whether `admits` alone cannot decide.
+        self.needs_envelope = bool(q) or message_ids is not None
         self.show_args = show_args
         self.skips_cancelled = skips_cancelled
         self.id_count = len(task_ids or message_ids or ())

@@ -97,7 +97,7 @@ class _Dealer:
         if is_stopped or (self._only_first and progress.chunks_done):
             return []
         matches = [at for at, identity in enumerate(identities) if selector.admits(*identity)]
-        if selector.has_text:
+        if selector.needs_envelope:
             matches = [
                 at for at in matches if selector.selects_envelope(identities[at], as_envelope(messages[at]))
             ]
@@ -107,7 +107,7 @@ class _Dealer:
         """Rewrites them in the list, and returns which it did."""
         rewritten = []
         for at in matches:
-            if is_cancel_expiry(read_expiry(messages[at])):
+            if self._selector.skips_cancelled and is_cancel_expiry(read_expiry(messages[at])):
                 continue
             if changed := with_expiry(messages[at], expiry):
                 messages[at] = changed

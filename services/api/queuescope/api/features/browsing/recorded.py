@@ -34,7 +34,7 @@ async def find_waiting(
         page = [(offset + at, row["task_id"]) for at, row in enumerate(rows)]
         return Found(recorded, unrecorded=depth - recorded, page=page)
     found, position = Found(unrecorded=depth), 0
-    reads_arguments = selector.has_text and selector.show_args
+    reads_arguments = bool(selector.search) and selector.show_args
     async with context.database.transaction() as connection:
         cursor = await connection.cursor(_queries["waiting"] + _queries["all"], queue, depth, reads_arguments)
         while rows := await cursor.fetch(_ROWS_AT_ONCE):
