@@ -29,12 +29,24 @@ def ids(messages):
     return [message.headers["id"] for message in messages]
 
 
-async def test_browsing_is_off_until_asked_for(stack, amqp_url, management_url, producer):
+async def test_a_look_comes_from_runs_unless_a_disturbing_one_is_allowed(
+    stack, amqp_url, management_url, producer
+):
     api, app = await stack(amqp_url, services=["api", "ingest"]), producer(amqp_url)
     task_ids = [app.send_task(GOOD, (n,), {"token": "hunter2"}).id for n in range(25)]
     await wait_for_queue(api, "celery", depth=25, recorded_queued=25)
     page = await api.get(MESSAGES)
-    assert not page["supported"] and "queue_browser_amqp" in page["reason"]
+    assert (page["source"], page["unrecorded"], page["side_effects"]) == ("runs", 0, [])
+    assert [each["task_id"] for each in page["messages"]] == task_ids and "recorded runs" in page["reason"]
+    (found,) = (await api.get(MESSAGES, q="23"))["messages"]
+    assert (found["task_id"], found["position"], found["match"]["text"]) == (task_ids[23], 23, "23")
+    assert (await api.get(MESSAGES, q="hunter2"))["total"] == 0
+    wanted = {"action": "delete", "message_ids": [found["message_id"]]}
+    preview = await api.post(f"{MESSAGES}/bulk", wanted | {"dry_run": True})
+    assert [each["task_id"] for each in preview["examples"]] == [task_ids[23]]
+    removal = await operate(api, f"{MESSAGES}/bulk", **wanted)
+    assert (preview["matched"], removal["affected"]) == (1, 1)
+    await undo(api, removal)
     census = await api.get(f"{QUEUE}/census")
     assert (census["source"], census["approximate"], census["tasks"][0]["count"]) == ("runs", True, 25)
     assert (await api.request("POST", "/api/queues/undeclared/purge")).status == 404
@@ -81,7 +93,7 @@ async def test_thirty_looks_at_a_quorum_queue_lose_nothing(
     await wait_for_queue(api, "celery", depth=5)
     for _ in range(30):
         page = await api.get(MESSAGES)
-        assert not page["supported"] and "quorum" in page["reason"]
+        assert page["source"] == "runs" and "quorum" in page["reason"]
     assert (await api.post(PURGE, {"dry_run": True}))["in_workflows"] is None
     messages = drain(app)
     assert ids(messages) == task_ids and not any(each.delivery_info["redelivered"] for each in messages)
@@ -105,7 +117,7 @@ async def test_a_worker_proves_a_queue_classic_only_if_the_broker_agrees(
         QUORUM["task_queues"][0].declare(channel=connection.default_channel)
     app.send_task(GOOD, declare=[])
     await wait_for_queue(api, "celery", depth=1)
-    assert not (await api.get(MESSAGES))["supported"]
+    assert (await api.get(MESSAGES))["source"] == "runs"
 
 
 @pytest.mark.parametrize("config", [{}, QUORUM], ids=["classic", "quorum"])

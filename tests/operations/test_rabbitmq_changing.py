@@ -47,6 +47,10 @@ async def test_each_change_is_exact_and_keeps_the_order(api, app, kind):
     await undo(api, await operate(api, PURGE))
     assert (await operate(api, BULK, action="cancel", **FLOOD))["affected"] == 900
     assert (await operate(api, BULK, action="cancel", **FLOOD))["affected"] == 0
+    census = await operate(api, f"{QUEUE}/census")
+    counts = [(each["task_name"], each["count"], each["cancelled"]) for each in census["tasks"]]
+    assert counts == [(RUNAWAY, 900, 900), (GOOD, 300, 0)]
+    assert (await api.get(f"{QUEUE}/messages", task_name=GOOD))["total"] == 300
     await wait_for_queue(api, "other", depth=0)
     moved = [order[5], order[1_100]]
     assert (await operate(api, BULK, action="move", task_ids=moved, target="other"))["affected"] == 2

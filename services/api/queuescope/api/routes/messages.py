@@ -3,7 +3,7 @@
 from queuescope.api.features.browsing import looking
 from queuescope.api.features.browsing.models import Census, MessagePage, MessageQuery
 from queuescope.api.features.operations import requests
-from queuescope.api.features.operations.models import Action, BulkAction, Move, Operation, Removal
+from queuescope.api.features.operations.models import Action, BulkAction, Move, Operation, Preview, Removal
 from queuescope.api.web.context import Call
 from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.roles import Role
@@ -13,7 +13,7 @@ routes = Endpoints()
 
 @routes.get("/api/queues/{name}/messages", role=Role.VIEWER)
 async def list_messages(call: Call, name: str, query: MessageQuery) -> MessagePage:
-    """Next to run first. A filter searches the whole queue."""
+    """Next to run first. A filter searches the whole queue. On RabbitMQ both come from recorded runs."""
     return await looking.list_messages(call.context, name, query)
 
 
@@ -21,6 +21,12 @@ async def list_messages(call: Call, name: str, query: MessageQuery) -> MessagePa
 async def read_census(call: Call, name: str) -> Census:
     """The whole queue, counted by task name."""
     return await looking.take_census(call.context, name)
+
+
+@routes.post("/api/queues/{name}/census", role=Role.OPERATOR)
+async def take_exact_census(call: Call, name: str, body: Preview) -> Operation:
+    """On RabbitMQ, counts exactly by taking every message and putting it back. A dry run says what that disturbs."""
+    return await requests.count_exactly(call, name, body)
 
 
 @routes.delete("/api/queues/{name}/messages/{task_id}", role=Role.ADMIN)

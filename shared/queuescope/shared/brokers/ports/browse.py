@@ -27,7 +27,7 @@ class Waiting:
 
     position: int
     identity: Identity
-    size_bytes: int
+    size_bytes: int | None
     header: TaskHeader | None
     args: str | None
     kwargs: str | None
@@ -41,7 +41,7 @@ class Waiting:
         position: int,
         identity: Identity,
         envelope: Any,
-        size_bytes: int,
+        size_bytes: int | None,
         *,
         show_args: bool,
         match: Match | None = None,

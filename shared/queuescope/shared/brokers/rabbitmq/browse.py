@@ -27,10 +27,7 @@ _SIDE_EFFECTS = [
     "They are now marked as redelivered.",
     "They may have moved in the queue.",
 ]
-_IS_OFF = Unsupported(
-    "RabbitMQ shows a message only by delivering it. Set queue_browser_amqp to read the first "
-    f"{_MOST_MESSAGES} messages of a classic queue and put them back."
-)
+_ONLY_DELIVERS = Unsupported("RabbitMQ shows a message only by delivering it.")
 _UNPROVEN = (
     "Only a queue proven to be classic is read, because each look counts against a quorum queue's delivery "
     "limit, which deletes tasks."
@@ -44,14 +41,14 @@ class RabbitBrowse(Browse):
         self._management = management
         # Two looks at once would each hide messages from the other.
         self._turn = asyncio.Lock()
-        self.scanner = Unsupported("RabbitMQ cannot be read without taking messages.")
+        self.scanner = _ONLY_DELIVERS
         self.disturbance = _DISTURBANCE if broker.settings.queue_browser_amqp else None
 
     async def look(
         self, queue: KnownQueue, selector: Selector, offset: int, limit: int
     ) -> Look | Unsupported:
         if not self._broker.settings.queue_browser_amqp:
-            return _IS_OFF
+            return _ONLY_DELIVERS
         async with self._turn:
             depth = (await self._broker.depths([queue.name]))[queue.name]
             if depth.ready is None:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from queuescope.shared.base.errors import Conflict
-from queuescope.shared.brokers.ports.journal import Journal
+from queuescope.shared.brokers.ports.journal import QUEUE_IS_LOCKED, Journal
 from queuescope.shared.brokers.ports.purge import INTERRUPTED_EARLY
 from queuescope.shared.brokers.rabbitmq.deliveries import Taker, count_ready
 from queuescope.shared.brokers.rabbitmq.foresight import Foresight, refused
@@ -35,7 +35,6 @@ _MOST_ARRIVALS = 50_000
 _LONGEST_PURGE_PAUSE_SECONDS = 120
 # A broker that crashes forgets the acknowledgements of its last moments.
 _FORGOTTEN_PARCELS = 30
-_BUSY = "Another installation of Queuescope is changing this queue. Try again when it is done."
 
 
 @asynccontextmanager
@@ -55,7 +54,7 @@ async def rotating(
             if sends and cannot_send:
                 raise Conflict(cannot_send)
             if not await lock_queue(wire, journal.queue):
-                raise Conflict(_BUSY)
+                raise Conflict(f"{QUEUE_IS_LOCKED} Try again when it is done.")
             # A purge that has its messages needs the queue no more.
             needs_queue = sends or not has_begun
             rules = await foresight.rules(wire, journal.queue, must_exist=needs_queue)

@@ -12,30 +12,40 @@ from queuescope.api.features.browsing.models import (
     MessageQuery,
     TaskCount,
 )
+from queuescope.api.features.browsing.recorded import count_waiting, find_waiting
 from queuescope.api.features.runs.finding import find_runs_by_id
 from queuescope.api.web.context import Context
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.resources import load_queries
+from queuescope.shared.base.wording import counted
 from queuescope.shared.brokers.ports.browse import Scan, Waiting
 from queuescope.shared.brokers.ports.capability import Unsupported
+from queuescope.shared.brokers.ports.census import MOST_TASK_NAMES
 from queuescope.shared.protocol.entries import Selector, identify, is_cancelled
 from queuescope.shared.protocol.messages import moment
 
-_MOST_TASK_NAMES = 10_000
 _CHANGED = "The queue was rearranged, or emptied quickly, while it was read."
 
 _queries = load_queries(__file__, "looking")
 
 
-async def list_messages(context: Context, queue: str, query: MessageQuery) -> MessagePage:
+async def list_messages(
+    context: Context, queue: str, query: MessageQuery, *, may_disturb: bool = True
+) -> MessagePage:
     browse, show_args = context.broker.browse, context.settings.queue_browser_show_args
     selector = Selector(task_name=query.task_name, q=query.q, show_args=show_args)
     if isinstance(browse, Unsupported):
         return MessagePage(args_visible=show_args, supported=False, reason=browse.reason)
+    # A disturbing look reaches only the first few messages, so a search is better off without it.
+    if isinstance(browse.scanner, Unsupported) and not (
+        browse.disturbance and may_disturb and selector.selects_all
+    ):
+        return await _list_runs(context, queue, selector, query, browse.scanner)
     look = await browse.look(await known_queue(context, queue), selector, query.offset, query.limit)
     if isinstance(look, Unsupported):
-        return MessagePage(args_visible=show_args, supported=False, reason=look.reason)
+        return await _list_runs(context, queue, selector, query, look)
     page = MessagePage(
+        source="broker",
         args_visible=show_args,
         total=look.total,
         approximate=look.approximate,
@@ -47,6 +57,40 @@ async def list_messages(context: Context, queue: str, query: MessageQuery) -> Me
         page.approximate, page.reason = True, _CHANGED
     await _add_runs(context, page.messages)
     return page
+
+
+async def _list_runs(
+    context: Context, queue: str, selector: Selector, query: MessageQuery, no_look: Unsupported
+) -> MessagePage:
+    depth = (await context.broker.depths([queue]))[queue]
+    if depth.ready is None:
+        return MessagePage(args_visible=selector.show_args, supported=False, reason=depth.reason)
+    found = await find_waiting(context, queue, depth.ready, selector, query.offset, query.limit)
+    messages = [summarise(each) for each in found.page]
+    await _add_runs(context, messages)
+    for message in messages:
+        message.unreadable = False
+        if message.run:
+            message.eta, message.retries = message.run.eta, message.run.retries
+    return MessagePage(
+        source="runs",
+        args_visible=selector.show_args,
+        total=found.matched,
+        approximate=True,
+        unrecorded=found.unrecorded,
+        reason=_from_runs(no_look, found.unrecorded),
+        messages=messages,
+    )
+
+
+def _from_runs(no_look: Unsupported, unrecorded: int) -> str:
+    reason = f"{no_look.reason} So this comes from the recorded runs that no worker has received."
+    if unrecorded:
+        reason += (
+            f" They say too little about {counted(unrecorded, 'waiting message')}. An exact census records each "
+            "message's name, and with task_send_sent_event = True producers report its arguments too."
+        )
+    return reason
 
 
 async def take_census(context: Context, queue: str) -> Census:
@@ -62,7 +106,7 @@ async def take_census(context: Context, queue: str) -> Census:
         async for _, entries in scan.chunks():
             for raw in entries:
                 name = identify(raw)[1]
-                if name not in counts and len(counts) >= _MOST_TASK_NAMES:
+                if name not in counts and len(counts) >= MOST_TASK_NAMES:
                     name = "(other names)"
                 counts[name] += 1
                 sizes[name] += len(raw)
@@ -84,20 +128,20 @@ async def take_census(context: Context, queue: str) -> Census:
 
 async def _census_of_runs(context: Context, queue: str, no_scan: Unsupported) -> Census:
     depth = (await context.broker.depths([queue]))[queue].ready
-    rows = (
-        await context.database.fetch(_queries["census_of_runs"], queue, _MOST_TASK_NAMES)
-        if depth != 0
-        else []
-    )
+    rows = await count_waiting(context, queue, depth, MOST_TASK_NAMES)
     counts = Counter({row["task_name"]: row["count"] for row in rows})
+    cancelled = Counter({row["task_name"]: row["cancelled"] for row in rows})
     counts += Counter({None: max((depth or 0) - counts.total(), 0)})
     return Census(
         source="runs",
-        reason=f"{no_scan.reason.removesuffix('.')}, so the names come from the recorded runs that no worker "
-        "has received. That needs task_send_sent_event = True.",
+        reason=_from_runs(no_scan, counts[None]),
         approximate=True,
         total=counts.total(),
-        tasks=[TaskCount(task_name=name, count=n, bytes=None) for name, n in counts.most_common()],
+        cancelled=cancelled.total(),
+        tasks=[
+            TaskCount(task_name=name, count=n, cancelled=cancelled[name], bytes=None)
+            for name, n in counts.most_common()
+        ],
     )
 
 

@@ -53,7 +53,7 @@ class Message(Output):
     age_seconds: float | None = Field(None, description="Null unless the run has a send time.")
     eta: datetime | None
     retries: int | None
-    size_bytes: int
+    size_bytes: int | None = Field(description="Null for a message that is known from its run.")
     args: str | None
     kwargs: str | None
     match: Matched | None = None
@@ -63,7 +63,11 @@ class Message(Output):
 class MessagePage(Output):
     supported: bool = True
     reason: str | None = None
+    source: Literal["broker", "runs"] | None = None
     approximate: bool = False
+    unrecorded: int | None = Field(
+        None, description="From runs: the waiting messages that they say too little about."
+    )
     side_effects: list[str] = []
     args_visible: bool
     total: int | None = Field(None, description="The matches; without a filter, the depth.")

@@ -1,11 +1,13 @@
 """What waits in a queue according to the recorded runs, for a broker that cannot be read without harm."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from asyncpg import Record
 
 from queuescope.api.web.context import Context
 from queuescope.shared.base.resources import load_queries
+from queuescope.shared.brokers.ports.browse import Waiting
 from queuescope.shared.protocol.entries import Selector
 
 _ROWS_AT_ONCE = 5_000
@@ -15,11 +17,11 @@ _queries = load_queries(__file__, "recorded")
 @dataclass
 class Found:
     matched: int = 0
-    cancelled: int = 0
+    already_cancelled: int = 0
     # Waiting messages with no run, or for a search with no recorded arguments.
     unrecorded: int = 0
-    # Of the matches asked for, each with its position in the queue.
-    page: list[tuple[int, str]] = field(default_factory=list)
+    # The matches that were asked for. A run knows neither the size nor the priority of its message.
+    page: list[Waiting] = field(default_factory=list)
 
 
 async def find_waiting(
@@ -31,31 +33,37 @@ async def find_waiting(
             _queries["waiting"] + _queries["page"], queue, depth, offset, limit
         )
         recorded = await context.database.fetchval(_queries["waiting"] + _queries["count"], queue, depth)
-        page = [(offset + at, row["task_id"]) for at, row in enumerate(rows)]
+        page = [_waiting(offset + at, row, selector) for at, row in enumerate(rows)]
         return Found(recorded, unrecorded=depth - recorded, page=page)
     found, position = Found(unrecorded=depth), 0
     reads_arguments = bool(selector.search) and selector.show_args
     async with context.database.transaction() as connection:
-        cursor = await connection.cursor(_queries["waiting"] + _queries["all"], queue, depth, reads_arguments)
+        cursor = await connection.cursor(_queries["waiting"] + _queries["all"], queue, depth)
         while rows := await cursor.fetch(_ROWS_AT_ONCE):
             for row in rows:
-                is_match = _matches(selector, row)
+                is_match = selector.selects_envelope((row["task_id"], row["task_name"]), _envelope(row))
                 is_known = row["task_name"] is not None and not (reads_arguments and row["args"] is None)
                 found.unrecorded -= is_match or is_known
-                if is_match:
+                if is_match and selector.skips_cancelled and row["is_cancelled"]:
+                    found.already_cancelled += 1
+                elif is_match:
                     if offset <= found.matched < offset + limit:
-                        found.page.append((position, row["task_id"]))
+                        found.page.append(_waiting(position, row, selector))
                     found.matched += 1
-                    found.cancelled += row["is_cancelled"]
                 position += 1
     return found
 
 
-async def count_waiting(context: Context, queue: str, depth: int, most_names: int) -> list[Record]:
+async def count_waiting(context: Context, queue: str, depth: int | None, most_names: int) -> list[Record]:
     """The task names, each with its count and how many of those are cancelled."""
     return await context.database.fetch(_queries["waiting"] + _queries["by_name"], queue, depth, most_names)
 
 
-def _matches(selector: Selector, row: Record) -> bool:
-    headers = {"argsrepr": row["args"] or "", "kwargsrepr": row["kwargs"] or ""}
-    return selector.selects_envelope((row["task_id"], row["task_name"]), {"headers": headers})
+def _envelope(row: Record) -> dict[str, Any]:
+    return {"headers": {"argsrepr": row["args"], "kwargsrepr": row["kwargs"]}}
+
+
+def _waiting(position: int, row: Record, selector: Selector) -> Waiting:
+    identity, envelope = (row["task_id"], row["task_name"]), _envelope(row)
+    match = selector.explain(identity, envelope)
+    return Waiting.of(position, identity, envelope, None, show_args=selector.show_args, match=match)

@@ -5,11 +5,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from queuescope.api.features.browsing.models import Example, MessageFilter, MessageId
+from queuescope.api.features.browsing.models import Example, MessageFilter, MessageId, TaskCount
 from queuescope.api.web.inputs import Choice, Input, PageQuery
 from queuescope.api.web.outputs import Output
 
-KindName = Literal["delete", "move", "cancel", "purge", "undo"]
+KindName = Literal["delete", "move", "cancel", "purge", "undo", "census"]
 
 
 def _distinct_ids(task_ids: list[str]) -> list[str]:
@@ -110,6 +110,7 @@ class Operation(Output):
     already_cancelled: int = Field(
         0, description="In a dry run, the matches that a cancel has reached before."
     )
+    tasks: list[TaskCount] | None = Field(None, description="What a census counted, the most frequent first.")
     warnings: list[str] = []
     can_undo: bool = False
     undo_expires_at: datetime | None = None

@@ -74,6 +74,16 @@ async def purge(call: Call, queue: str, removal: Removal) -> Operation:
     return answer
 
 
+async def count_exactly(call: Call, queue: str, options: Preview) -> Operation:
+    call.require(KINDS["census"].role)
+    context = call.context
+    extent = await require(context.broker.counting).measure(await known_queue(context, queue))
+    intent = Intent(
+        kind="census", scope="queue", queue=queue, list_keys=[], username=call.username, total=extent.total
+    )
+    return await _answer(context, intent, options.dry_run)
+
+
 async def undo(call: Call, operation_id: str, options: Preview) -> Operation:
     call.require(KINDS["undo"].role)
     context = call.context

@@ -7,14 +7,13 @@ WITH waiting AS NOT MATERIALIZED (
 )
 
 -- name: page
-SELECT task_id FROM waiting ORDER BY first_seen_at, task_id OFFSET $3 LIMIT $4;
+SELECT task_id, task_name, args, kwargs FROM waiting ORDER BY first_seen_at, task_id OFFSET $3 LIMIT $4;
 
 -- name: count
 SELECT count(*) FROM waiting;
 
 -- name: all
-SELECT task_id, task_name, is_cancelled, CASE WHEN $3 THEN args END AS args, CASE WHEN $3 THEN kwargs END AS kwargs
-FROM waiting ORDER BY first_seen_at, task_id;
+SELECT task_id, task_name, is_cancelled, args, kwargs FROM waiting ORDER BY first_seen_at, task_id;
 
 -- name: by_name
 SELECT task_name, count(*), count(*) FILTER (WHERE is_cancelled) AS cancelled

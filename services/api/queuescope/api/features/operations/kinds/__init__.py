@@ -1,7 +1,8 @@
-"""The kinds of operation. A new one is a file here, a line below, and its name in `KindName` and the schema."""
+"""The kinds of operation. A new one is a file here, a line below, and its name in `KindName`."""
 
 from queuescope.api.features.operations.kinds.base import OperationKind
 from queuescope.api.features.operations.kinds.cancel import CancelKind
+from queuescope.api.features.operations.kinds.census import CensusKind
 from queuescope.api.features.operations.kinds.delete import DeleteKind
 from queuescope.api.features.operations.kinds.move import MoveKind
 from queuescope.api.features.operations.kinds.purge import PurgeKind
@@ -14,4 +15,5 @@ KINDS: dict[KindName, OperationKind] = {
     "cancel": CancelKind(),
     "purge": PurgeKind(),
     "undo": UndoKind(),
+    "census": CensusKind(),
 }

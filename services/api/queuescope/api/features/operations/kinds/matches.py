@@ -36,17 +36,20 @@ async def count_matches(context: Context, intent: Intent, answer: Operation) -> 
             if intent.wants_one:
                 matches = matches[: 1 - in_workflow.total()]
             for raw in matches[: EXAMPLES - len(answer.examples)]:
-                message = summarise(Waiting.of_entry(first, raw, selector))
-                answer.examples.append(Example(**message.model_dump(include=set(Example.model_fields))))
+                answer.examples.append(_example(Waiting.of_entry(first, raw, selector)))
             in_workflow.update(map(is_in_workflow, matches))
     answer.matched, answer.in_workflows = in_workflow.total(), in_workflow[True]
     return in_workflow
 
 
 async def _count_recorded(context: Context, intent: Intent, answer: Operation) -> None:
-    found = await find_waiting(context, intent.queue, intent.total, intent.selector(context))
-    answer.matched = found.matched - (found.cancelled if intent.kind == "cancel" else 0)
-    answer.unrecorded = 0 if found.matched == len(intent.task_ids or ()) > 0 else found.unrecorded
+    selector = intent.selector(context)
+    found = await find_waiting(context, intent.queue, intent.total, selector, limit=EXAMPLES)
+    answer.matched, answer.already_cancelled = found.matched, found.already_cancelled
+    answer.examples = [_example(each) for each in found.page]
+    answer.unrecorded = (
+        0 if 0 < selector.id_count <= found.matched + found.already_cancelled else found.unrecorded
+    )
     answer.warnings.append(
         "This count comes from recorded runs. The action itself reads every message, and takes each that matches."
     )
@@ -55,3 +58,7 @@ async def _count_recorded(context: Context, intent: Intent, answer: Operation) -
             f"The recorded runs say too little about {counted(answer.unrecorded, 'waiting message')}, which may "
             "match too. An exact census names them all."
         )
+
+
+def _example(waiting: Waiting) -> Example:
+    return Example(**summarise(waiting).model_dump(include=set(Example.model_fields)))

@@ -16,6 +16,10 @@ class RemovingKind(OperationKind):
     async def preview(self, context: Context, intent: Intent, answer: Operation) -> None:
         in_workflow = await count_matches(context, intent, answer)
         answer.messages_removed = answer.matched
+        if answer.in_workflows is None and (answer.matched or answer.unrecorded):
+            answer.warnings.append(
+                "It is unknown whether any belong to a chain or a chord, whose later tasks would wait for ever."
+            )
         if in_workflow[True]:
             answer.warnings.append(
                 f"{in_workflow[True]:,} of them belong to a chain or a chord, whose later tasks would wait for ever. "

@@ -46,6 +46,9 @@ UPDATE operations SET lost = $3 WHERE id = $1 AND attempt = $2;
 -- name: count_held
 UPDATE operations SET held = coalesce(held, 0) + $3 WHERE id = $1 AND attempt = $2;
 
+-- name: store_census
+UPDATE operations SET census = $3 WHERE id = $1 AND attempt = $2;
+
 -- name: leave_broker
 UPDATE operations SET phase = 'runs', scanned = $3, missed = $4, total = $5, trouble = NULL
 WHERE id = $1 AND attempt = $2;
