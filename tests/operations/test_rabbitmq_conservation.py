@@ -70,7 +70,7 @@ async def test_a_failing_database_cannot_use_up_a_delivery_limit(
     monkeypatch.setattr(shelf.StoredShelf, "put", put_only_one)
     monkeypatch.setattr(deliveries, "BATCH_MESSAGES", 2)
     api = await stack(amqp_url, services=["api"])
-    backlog = RabbitBacklog(producer(amqp_url), arguments=KINDS["quorum"] | {"x-delivery-limit": 2})
+    backlog = RabbitBacklog(producer(amqp_url), arguments=KINDS["quorum"] | {"x-delivery-limit": 0})
     sent = backlog.fill([GOOD] * 4)
     purge = await finished(api, (await api.request("POST", PURGE)).body)
     assert (purge["state"], purge["messages_removed"]) == ("failed", 2)

@@ -21,7 +21,10 @@ _ROTATES = (
     "may get ahead. If the API stops, the messages that are out wait until it runs again."
 )
 _TTL = "The queue's message TTL starts again for each message that comes back."
-_QUORUM = "If it is interrupted, one batch returns to this quorum queue, which counts that as a delivery."
+_QUORUM = (
+    "If the API is stopped halfway, one batch returns to this quorum queue. That counts as a delivery, so a "
+    "message that is at the queue's delivery limit would be dropped."
+)
 _POLICY = (
     "A length limit that a policy sets on {queue!r} cannot be seen without rabbitmq_management_url. If there "
     "is one and these messages exceed it, RabbitMQ drops the oldest."

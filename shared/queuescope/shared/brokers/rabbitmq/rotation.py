@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
+from pamqp.commands import Basic, Tx
+
 from queuescope.shared.base.errors import Conflict
 from queuescope.shared.brokers.ports.journal import QUEUE_IS_LOCKED, Journal
 from queuescope.shared.brokers.ports.purge import INTERRUPTED_EARLY
@@ -134,9 +136,27 @@ class Rotation:
                 return
             expected_depth -= len(batch)
             records = _new_records(batch, repeats)
-            await journal.shelf.put(steps.progress.parcels, records)
+            try:
+                await journal.shelf.put(steps.progress.parcels, records)
+            except Exception:
+                await self._spare_the_delivery_limit(batch)
+                raise
             await steps.commit(up_to=batch[-1].tag, **after_parcel(steps.progress, records, overtaken))
             journal.scanned = min(steps.progress.passed, journal.total) // 2
+
+    async def _spare_the_delivery_limit(self, batch: list[Delivery]) -> None:
+        """Sends a batch to the back of its queue as new, if handing it back might get it dropped."""
+        limit = self.rules.delivery_limit
+        is_low = limit is not None and limit < _MOST_FRUITLESS_TRIES
+        if self.rules.kind == "quorum" and (is_low or any(each.is_redelivered for each in batch)):
+            wire = self.steps.wire
+            messages = [(without_delivery_headers(each.message[0]), each.message[1]) for each in batch]
+            wire.publish(self._journal.queue, self._sendable(messages))
+            wire.send(Basic.Ack(batch[-1].tag, multiple=True))
+            await wire.call(Tx.Commit())
+
+    def _sendable(self, messages: Sequence[RawMessage]) -> list[RawMessage]:
+        return [(sendable_by(self._user, properties), body) for properties, body in messages]
 
     async def parcels(self) -> AsyncIterator[tuple[int, list[bytes]]]:
         """Those that are still to be dealt with. The caller ends each with `finish_parcel`."""
@@ -174,12 +194,13 @@ class Rotation:
             if room == 0:
                 raise Refusal(None, f"the queue {queue!r} has reached its length limit")
             batch = rest[: 1 if steps.progress.single_sends else room]
-            sendable = [(sendable_by(self._user, properties), body) for properties, body in batch]
             next_part, sent = (
                 (part + 1, 0) if len(batch) == len(rest) else (part, self.sent_of(part) + len(batch))
             )
             single_sends = max(steps.progress.single_sends - 1, 0)
-            await steps.commit(queue, sendable, part=next_part, sent=sent, single_sends=single_sends)
+            await steps.commit(
+                queue, self._sendable(batch), part=next_part, sent=sent, single_sends=single_sends
+            )
 
     def sent_of(self, part: int) -> int:
         """Of a part that is not all out."""

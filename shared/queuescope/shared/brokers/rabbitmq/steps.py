@@ -148,5 +148,6 @@ def after_parcel(progress: Progress, records: list[bytes], overtaken: int = 0) -
         "body_bytes": progress.body_bytes + sum(len(msgpack.unpackb(record)[1]) for record in records),
         "passed": progress.passed + len(records) + overtaken,
         "took_at": time.time(),
-        "fruitless_tries": 0,
+        # This attempt may yet fail with the next batch in hand.
+        "fruitless_tries": 1,
     }
