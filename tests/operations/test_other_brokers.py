@@ -67,7 +67,10 @@ async def test_runs_and_census_are_right_while_ingest_lags(stack, amqp_url, prod
     task_id = app.send_task(GOOD, (7,)).id
     await wait_for_queue(api, "celery", depth=1)
     census = await api.get(f"{QUEUE}/census")
-    assert (census["total"], census["tasks"]) == (1, [{"task_name": None, "count": 1, "bytes": None}])
+    assert (census["total"], census["tasks"]) == (
+        1,
+        [{"task_name": None, "count": 1, "cancelled": 0, "bytes": None}],
+    )
     purge = await operate(api, PURGE)
     await api.start("ingest")
 
