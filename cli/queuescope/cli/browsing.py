@@ -55,7 +55,8 @@ def census(client: Client, as_json: bool, queue: str) -> None:
             for each in answer["tasks"]
         )
         print_table(("task", ">messages", ">share", ">size"), rows)
-    _print_notes(f"{total:,} messages in {queue}.", answer["reason"])
+    cancelled = f", of which {answer['cancelled']:,} are cancelled" if answer["cancelled"] else ""
+    _print_notes(f"{total:,} messages in {queue}{cancelled}.", answer["reason"])
 
 
 def _read(client: Client, path: str, query: dict[str, Any]) -> Any:
@@ -65,18 +66,23 @@ def _read(client: Client, path: str, query: dict[str, Any]) -> Any:
     return answer
 
 
+def arguments_of(message: dict[str, Any]) -> str:
+    """With what a search matched between » and «."""
+    if match := message["match"]:
+        return f"{match['field']}: {match['before']}»{match['text']}«{match['after']}"
+    arguments = (each for each in (message["args"], message["kwargs"]) if each not in (None, "()", "{}"))
+    return cut(" ".join(arguments), _SHOWN_ARGUMENT_CHARACTERS)
+
+
 def _message_row(message: dict[str, Any]) -> list[str]:
-    arguments = " ".join(
-        each for each in (message["args"], message["kwargs"]) if each not in (None, "()", "{}")
-    )
     return [
         number(message["position"]),
-        message["task_name"] or "(unreadable)",
+        (message["task_name"] or "(unreadable)") + " (cancelled)" * message["cancelled"],
         message["task_id"],
         number(message["priority"]),
         duration(message["age_seconds"]),
         _size(message["size_bytes"]),
-        cut(arguments, _SHOWN_ARGUMENT_CHARACTERS),
+        arguments_of(message),
     ]
 
 

@@ -12,6 +12,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
+from queuescope.cli.browsing import arguments_of
 from queuescope.cli.client import Client, segment, with_client
 from queuescope.cli.terminal import plain, print_json
 from queuescope.shared.base.errors import Conflict, InvalidInput, NotFound, Unavailable
@@ -31,7 +32,7 @@ _VERBS = {
 _PHASES = {"broker": "Changing the queue", "runs": "Updating the runs", None: "Done"}
 
 _task = click.option("--task", "task_name", metavar="NAME", help="The task's exact name.")
-_search = click.option("--search", "q", metavar="TEXT", help="Part of the name, id or shown arguments.")
+_search = click.option("--search", "q", metavar="TEXT", help="A whole number, an id or its first 8 characters, or any other text.")
 _task_ids = click.argument("task_ids", nargs=-1, metavar="[TASK_ID]...")
 _permanent = click.option("--permanent", is_flag=True, help="Skip the trash, so that there is no undo.")
 
@@ -49,7 +50,7 @@ class Confirmer:
         if not (self.yes or self.dry_run):
             preview = self.client.request("POST", path, body | {"dry_run": True})
             _echo(describe(preview), err=True)
-            if not (preview["matched"] or preview.get("held_cancelled")):
+            if not (preview["matched"] or preview.get("held_cancelled") or preview.get("unrecorded")):
                 if self.as_json:
                     print_json(preview)
                 return
@@ -206,6 +207,9 @@ def _describe_operation(operation: Answer) -> list[str]:
     if operation["permanent"]:
         where += ", with no undo"
     lines = [f"{f'This would {would}' if dry_run else did} {messages} {where}."]
+    lines += map(_describe_example, operation["examples"])
+    if operation["already_cancelled"]:
+        lines.append(f"Cancelled already, and left as they are: {operation['already_cancelled']:,}.")
     if not dry_run and (missed := operation["matched"] - operation["affected"]):
         lines.append(f"Matched, but taken by a worker first or unreadable: {missed:,}.")
     if operation["held_cancelled"]:
@@ -219,6 +223,10 @@ def _describe_operation(operation: Answer) -> list[str]:
     return [*lines, *operation["warnings"]]
 
 
+def _describe_example(example: Answer) -> str:
+    return f"  {example['task_name'] or '(unreadable)'} {example['task_id']} {arguments_of(example)}".rstrip()
+
+
 def _describe_cancel(answer: Answer) -> list[str]:
     verb, count = ("This would cancel", "matched") if answer["dry_run"] else ("Cancelled", "revoked")
     notes = {
@@ -226,7 +234,10 @@ def _describe_cancel(answer: Answer) -> list[str]:
         "unknown": "Not recorded",
         "best_effort": "Best effort (running, or stopped only by telling each worker)",
     }
+    if any(each["outcome"] not in ("will_not_run", "terminated") for each in answer["outcomes"]):
+        verb = "This would ask to cancel" if answer["dry_run"] else "Asked to cancel"
     lines = [f"{verb} {counted(answer[count], 'task')}."]
+    lines += (f"  {each['count']:,}: {each['text']}" for each in answer["outcomes"])
     if answer["matched"] > answer["limit"]:
         lines.append(f"That is over the limit of {answer['limit']:,}. With --in-queue QUEUE there is none.")
     return lines + [f"{note}: {answer[name]:,}." for name, note in notes.items() if answer[name]]

@@ -40,7 +40,7 @@ def past_expiry(token: str) -> str:
 
 def is_cancel_expiry(expires: object) -> bool:
     """Whether `past_expiry` made it."""
-    return isinstance(expires, str) and expires.startswith("2000-01-01T0")
+    return isinstance(expires, str) and expires.startswith(CANCEL_DAY)
 
 
 def expired(raw: bytes, expiry: str) -> bytes | None:

@@ -26,6 +26,7 @@ class MessageChoice(OneQueue, MessageFilter):
 
 class MessageForm(Confirmable):
     task_ids: list[str] | None = None
+    message_ids: list[str] | None = None
     target: str | None = None
     permanent: bool = False
 
@@ -44,7 +45,7 @@ async def act_on_messages(call: Call, query: MessageChoice, form: MessageForm) -
     if query.action is Action.MOVE and not form.target:
         call.require(Role.ADMIN)
         targets = [
-            queue.name
+            queue
             for queue in (await call.context.queues.read(call.max_age_seconds)).queues
             if queue.name != query.name
         ]

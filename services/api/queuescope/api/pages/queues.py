@@ -20,10 +20,10 @@ from queuescope.api.pages.frame import Pages, render
 from queuescope.api.pages.sparklines import read_sparklines
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
-from queuescope.api.web.readings import Reading, Value, page_reading
+from queuescope.api.web.readings import Reading, Value, outdate_page_reading, page_reading
 from queuescope.api.web.windows import Hours, Window
 from queuescope.shared.base.clock import now
-from queuescope.shared.base.errors import NotFound
+from queuescope.shared.base.errors import NotFound, QueuescopeError
 from queuescope.shared.queues.listing import QueueState
 from queuescope.shared.runs.ingest_status import read_ingest_status
 
@@ -79,7 +79,7 @@ async def queues_page(call: Call, query: QueuesView) -> web.Response:
 
 
 @routes.page("/queue")
-async def queue_page(call: Call, query: QueueView) -> web.Response:
+async def queue_page(call: Call, request: web.Request, query: QueueView) -> web.Response:
     name, broker = query.name, call.context.broker
     listing = await call.context.queues.read(call.max_age_seconds)
     queue = find_queue(listing.queues, name)
@@ -88,14 +88,14 @@ async def queue_page(call: Call, query: QueueView) -> web.Response:
     )
     census, messages, chart, diagnosis = await asyncio.gather(
         _scan(call, latest, ("census", name), lambda: take_census(call.context, name)),
-        _messages(call, latest, query),
+        _messages(call, latest, query, is_asked="X-Refresh" not in request.headers),
         _chart(call, name, query),
         read_diagnosis(call.context),
     )
     return render(
         call,
         "queue",
-        live=not query.look,
+        live=True,
         listing=listing,
         queue=queue,
         running=latest if latest and latest.state == "running" else None,
@@ -128,15 +128,25 @@ async def _scan(
     return await page_reading(call.context, (key, latest and latest.operation_id), read, _SCAN_AGE_SECONDS)
 
 
-async def _messages(call: Call, latest: Operation | None, view: QueueView) -> Reading[MessagePage] | None:
+async def _messages(call: Call, latest: Operation | None, view: QueueView, *, is_asked: bool) -> Reading[MessagePage] | None:
     context = call.context
-    if context.broker.browse and context.broker.browse.disturbance and not view.look:
-        return None
     wanted = MessageQuery(task_name=view.task_name, q=view.q, limit=view.limit, offset=view.offset)
     key, read = ("messages", view.name, *wanted), partial(list_messages, context, view.name, wanted)
+    if context.broker.browse and context.broker.browse.disturbance:
+        # A refresh never looks again. The page keeps what the look showed.
+        return await _look(read) if view.look and is_asked else None
     if wanted.task_name or wanted.q:
+        if is_asked:
+            outdate_page_reading(context, (key, latest and latest.operation_id))
         return await _scan(call, latest, key, read)
     return await page_reading(context, key, read, call.max_age_seconds)
+
+
+async def _look(read: Callable[[], Awaitable[MessagePage]]) -> Reading[MessagePage]:
+    try:
+        return Reading(await read(), taken_at=now())
+    except QueuescopeError as failure:
+        return Reading(error=str(failure))
 
 
 async def _chart(call: Call, name: str, window: Window) -> Chart | None:

@@ -52,7 +52,10 @@
       const filled = [...new FormData(form, submitter)].filter(([, value]) => value !== "");
       const url = new URL(form.getAttribute("action"), location.href);
       url.search = new URLSearchParams(filled);
-      return location.assign(url);
+      // To go to the address that is open already would only scroll.
+      const isOpen = url.pathname === location.pathname && url.search === location.search;
+      location.assign(url);
+      return isOpen && url.hash ? location.reload() : undefined;
     }
     // One at a time, or a slow preview could take the place of another just as that is confirmed.
     const { classList } = document.body;

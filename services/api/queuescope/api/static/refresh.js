@@ -26,7 +26,7 @@
   }
 
   async function read() {
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const response = await fetch(location.href, { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(TIMEOUT_MS) });
     // The session has ended, and the redirect leads to sign-in.
     if (response.redirected) location.assign(response.url);
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");

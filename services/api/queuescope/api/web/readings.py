@@ -75,6 +75,10 @@ class _PageReadings:
                 task.result()
         return slot.last
 
+    def outdate(self, key: Hashable) -> None:
+        if slot := self._slots.get(key):
+            slot.last = Reading()
+
     def forget(self) -> None:
         self._slots.clear()
 
@@ -87,6 +91,11 @@ async def page_reading(
 ) -> Reading[Value]:
     """For a page that must not wait: a slow read goes on behind it, and it shows the one before meanwhile."""
     return await _page_readings(context).get(key, read, max_age_seconds)
+
+
+def outdate_page_reading(context: Context, key: Hashable) -> None:
+    """For a reading that a person has just asked for, which an earlier one must not answer."""
+    _page_readings(context).outdate(key)
 
 
 def shared_reading(read: Callable[[Context], Coroutine[Any, Any, Value]]) -> Kept[SharedReading[Value]]:

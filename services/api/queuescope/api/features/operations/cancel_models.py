@@ -1,6 +1,6 @@
 """What the routes that cancel runs take and answer."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -28,6 +28,16 @@ class BulkCancel(Cancel):
         return self
 
 
+OutcomeName = Literal["will_not_run", "terminated", "will_finish", "cannot_be_terminated", "may_finish"]
+
+
+class Outcome(Output):
+    outcome: OutcomeName
+    text: str
+    count: int
+    task_ids: list[str] = Field(description="The first 1,000.")
+
+
 class Cancelled(Output):
     matched: int = Field(description="The runs that are queued, started or retried.")
     revoked: int = Field(description="0 in a dry run.")
@@ -36,5 +46,6 @@ class Cancelled(Output):
     best_effort: int | None = Field(
         description="Of the revoked, those that only a revoke sent to each worker stops. Null in a dry run."
     )
+    outcomes: list[Outcome] = Field([], description="What will really happen to the matched tasks.")
     limit: int = CANCEL_LIMIT
     dry_run: bool

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from queuescope.api.features.browsing.known_queues import known_queue
+from queuescope.api.features.browsing.known_queues import check_name_length, known_queue
 from queuescope.api.features.browsing.models import MessageFilter
 from queuescope.api.features.held.counting import unacked_from
 from queuescope.api.features.operations import runner
@@ -27,6 +27,8 @@ from queuescope.shared.installation.copies import refuse_inherited
 from queuescope.shared.protocol.messages import label
 
 WAIT_SECONDS = 10
+# `_check_target` has just read the queues.
+_TARGET_AGE_SECONDS = 2
 
 
 async def act_on_one(call: Call, queue: str, action: BulkAction) -> Operation:
@@ -55,6 +57,7 @@ async def act_on_matching(call: Call, queue: str, action: BulkAction) -> Operati
 
 async def purge(call: Call, queue: str, removal: Removal) -> Operation:
     call.require(KINDS["purge"].role)
+    check_name_length(queue)
     context, port = call.context, call.context.broker.purge
     extent = await port.measure(await known_queue(context, queue))
     if isinstance(port.trash, Unsupported) and not removal.permanent:
@@ -116,7 +119,10 @@ async def undo(call: Call, operation_id: str, options: Preview) -> Operation:
 
 async def check_action(call: Call, queue: str, action: BulkAction, scope: Scope) -> Intent:
     call.require(KINDS[action.action.value].role)
+    check_name_length(queue)
     context = call.context
+    if action.message_ids and not (context.broker.browse and context.broker.browse.scanner):
+        raise InvalidInput("This broker's messages are listed from recorded runs. Choose them by task_ids.")
     extent = await require(context.broker.edit).measure(await known_queue(context, queue))
     if action.target:
         await _check_target(context, queue, action.target)
@@ -138,8 +144,13 @@ async def check_action(call: Call, queue: str, action: BulkAction, scope: Scope)
 
 
 async def _answer(context: Context, intent: Intent, dry_run: bool) -> Operation:
-    if dry_run:
-        return await preview(context, intent)
+    warnings = await _warn_of_target(context, intent.target) if intent.target else []
+    answer = await (preview if dry_run else _run)(context, intent)
+    answer.warnings += warnings
+    return answer
+
+
+async def _run(context: Context, intent: Intent) -> Operation:
     ends = time.monotonic() + WAIT_SECONDS
     operation_id, attempt = await runner.start(context, intent)
     await asyncio.wait([attempt], timeout=ends - time.monotonic())
@@ -164,6 +175,15 @@ async def _check_target(context: Context, queue: str, target: str) -> None:
         )
     if known[target].depth is None:
         raise Conflict(f"The target {target!r} cannot be used. {known[target].reason}")
+
+
+async def _warn_of_target(context: Context, target: str) -> list[str]:
+    for state in (await context.queues.read(_TARGET_AGE_SECONDS)).queues:
+        if state.name == target and state.paused:
+            return [f"{target!r} is paused, so the messages wait there until it is resumed."]
+        if state.name == target and not (state.workers or state.consumers):
+            return [f"No worker is known to consume {target!r}, so the messages wait there until one does."]
+    return []
 
 
 def _why_no_undo(operation: Operation) -> str:

@@ -1,0 +1,45 @@
+"""What a cancel will really do to each task, which depends on whether it runs, and on what kind of pool."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from asyncpg import Record
+
+from queuescope.api.features.operations.cancel_models import CANCEL_LIMIT, Outcome, OutcomeName
+from queuescope.api.web.context import Context
+from queuescope.shared.workers.reports import load_workers
+
+_Fate = tuple[OutcomeName, str]
+
+_WAITING: _Fate = ("will_not_run", "Not started, as far as is recorded, and will not run.")
+
+
+async def foresee_outcomes(context: Context, runs: Iterable[Record], *, terminate: bool) -> list[Outcome]:
+    reports = {worker.name: worker.report for worker in await load_workers(context.database) if worker.report}
+    # A worker without task events shows what it runs only when it is asked.
+    polled = {task.task_id: name for name, report in reports.items() for task in report.running or ()}
+    groups: dict[_Fate, list[str]] = defaultdict(list)
+    for run in runs:
+        task_id, fate = run["task_id"], _WAITING
+        if run["status"] == "started" or (run["status"] == "queued" and task_id in polled):
+            report = reports.get(run["worker"] or polled.get(task_id, ""))
+            fate = fate_of_running(report.pool if report else None, terminate=terminate)
+        groups[fate].append(task_id)
+    return [
+        Outcome(outcome=outcome, text=text, count=len(task_ids), task_ids=task_ids[:CANCEL_LIMIT])
+        for (outcome, text), task_ids in groups.items()
+    ]
+
+
+def fate_of_running(pool: str | None, *, terminate: bool) -> _Fate:
+    if pool in ("thread", "solo"):
+        name = "threads" if pool == "thread" else pool
+        return "cannot_be_terminated", f"Running, and will finish: a {name} pool cannot terminate a task."
+    if pool == "prefork":
+        if terminate:
+            return "terminated", "Running, and terminated in the middle of the work."
+        return "will_finish", "Running, and will finish unless terminated."
+    where = f"on a {pool} pool" if pool else "on a worker whose pool is not known"
+    if terminate:
+        return "may_finish", f"Running {where}, and may finish although told to terminate."
+    return "will_finish", f"Running {where}, and will finish. Terminating may not stop it there."
