@@ -41,7 +41,7 @@ async def test_a_runaway_task_is_found_removed_and_put_back(redis_server, stack,
     await ada.close("Restored 1,500 messages")
     await expect(ada.rows.filter(has_text="Deleted")).to_contain_text("undone")
     waiting = waiting_ids(client, "emails")
-    assert sorted(waiting) == sorted(sent)
+    assert waiting == sent
 
     await ada.go("/queue?name=emails")
     for task_id in waiting[1:3]:

@@ -32,7 +32,12 @@ _VERBS = {
 _PHASES = {"broker": "Changing the queue", "runs": "Updating the runs", None: "Done"}
 
 _task = click.option("--task", "task_name", metavar="NAME", help="The task's exact name.")
-_search = click.option("--search", "q", metavar="TEXT", help="A whole number, an id or its first 8 characters, or any other text.")
+_search = click.option(
+    "--search",
+    "q",
+    metavar="TEXT",
+    help="A whole number, an id or its first 8 characters, or any other text.",
+)
 _task_ids = click.argument("task_ids", nargs=-1, metavar="[TASK_ID]...")
 _permanent = click.option("--permanent", is_flag=True, help="Skip the trash, so that there is no undo.")
 

@@ -43,6 +43,11 @@ def consumers_of(queue: str, reports: Reports) -> dict[str, ConsumedQueue]:
     }
 
 
+async def count_let_through(database: Database, queue: str) -> int:
+    """The recorded runs of a paused queue that workers have received since the pause began."""
+    return int(await database.fetchval(_queries["count_let_through"], queue))
+
+
 class PauseRecord:
     """A queue's stored pause, while its lock is held."""
 
@@ -90,7 +95,7 @@ class Pauses:
             await connection.execute(_queries["lock"], queue)
             yield PauseRecord(connection, queue)
 
-    async def stop(self, queue: str, consumers: Mapping[str, ConsumedQueue]) -> None:
+    async def stop(self, queue: str, consumers: Mapping[str, ConsumedQueue], *, waits: bool = True) -> None:
         """Does nothing unless the queue is paused."""
         async with self.locked(queue) as record:
             if not await record.is_paused():
@@ -99,7 +104,8 @@ class Pauses:
         async with self.locked(queue) as record:
             if await record.is_paused():
                 # Never to all workers: one that was not recorded would not be resumed.
-                await self._control.ask(Command("cancel_consumer", {"queue": queue}, list(consumers)))
+                send = self._control.ask if waits else self._control.tell
+                await send(Command("cancel_consumer", {"queue": queue}, list(consumers)))
 
     async def restart(self, queue: str, names: Collection[str]) -> tuple[set[str], set[str]]:
         """Starts those of the named workers that a pause stopped, unless the queue is paused.

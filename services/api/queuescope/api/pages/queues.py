@@ -25,6 +25,7 @@ from queuescope.api.web.windows import Hours, Window
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import NotFound, QueuescopeError
 from queuescope.shared.queues.listing import QueueState
+from queuescope.shared.queues.pauses import count_let_through
 from queuescope.shared.runs.ingest_status import read_ingest_status
 
 routes = Pages()
@@ -100,6 +101,7 @@ async def queue_page(call: Call, request: web.Request, query: QueueView) -> web.
         queue=queue,
         running=latest if latest and latest.state == "running" else None,
         census=census,
+        let_through=await _let_through(call, name) if queue.paused else None,
         messages=messages,
         is_search=bool(query.task_name or query.q),
         chart=chart,
@@ -128,7 +130,9 @@ async def _scan(
     return await page_reading(call.context, (key, latest and latest.operation_id), read, _SCAN_AGE_SECONDS)
 
 
-async def _messages(call: Call, latest: Operation | None, view: QueueView, *, is_asked: bool) -> Reading[MessagePage] | None:
+async def _messages(
+    call: Call, latest: Operation | None, view: QueueView, *, is_asked: bool
+) -> Reading[MessagePage] | None:
     context = call.context
     wanted = MessageQuery(task_name=view.task_name, q=view.q, limit=view.limit, offset=view.offset)
     key, read = ("messages", view.name, *wanted), partial(list_messages, context, view.name, wanted)
@@ -140,6 +144,11 @@ async def _messages(call: Call, latest: Operation | None, view: QueueView, *, is
             outdate_page_reading(context, (key, latest and latest.operation_id))
         return await _scan(call, latest, key, read)
     return await page_reading(context, key, read, call.max_age_seconds)
+
+
+async def _let_through(call: Call, name: str) -> int | None:
+    read = partial(count_let_through, call.context.database, name)
+    return (await page_reading(call.context, ("let through", name), read, call.max_age_seconds)).value
 
 
 async def _look(read: Callable[[], Awaitable[MessagePage]]) -> Reading[MessagePage]:

@@ -12,6 +12,7 @@ import orjson
 from queuescope.shared.protocol.messages import label
 
 REPLY_SECONDS = 1.0
+INSIST_SECONDS = 0.005
 
 Serializer = Literal["json", "msgpack"]
 
@@ -98,6 +99,10 @@ class Control(ABC):
         self, commands: Sequence[Command], timeout_seconds: float = REPLY_SECONDS
     ) -> list[Replies]:
         """As `ask`, for commands that workers take in this order, and that share one reply queue."""
+
+    @abstractmethod
+    async def insist(self, command: Command, timeout_seconds: float) -> Replies:
+        """Repeats a harmless question until the first reply, for a worker that is just about to listen."""
 
     @abstractmethod
     async def tell(self, command: Command) -> None:

@@ -101,6 +101,9 @@ class EventSource(ABC):
 class Events(Protocol):
     def open_source(self, intake: Intake[Batch]) -> AbstractAsyncContextManager[EventSource]: ...
 
+    async def hear_arrivals(self, announce: Callable[[str], None]) -> None:
+        """Names each worker the moment that it comes online, with no buffer between. Ends only by raising."""
+
     async def has_buffer(self, name: str) -> bool:
         """Whether any part of the buffer is on the broker."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +14,7 @@ from aiormq.exceptions import ChannelNotFoundEntity
 
 from queuescope.shared.brokers.base import CALL_SECONDS
 from queuescope.shared.brokers.ports.control import (
+    INSIST_SECONDS,
     REPLY_SECONDS,
     Command,
     Control,
@@ -46,6 +48,14 @@ class RabbitControl(Control):
     async def ask_each(
         self, commands: Sequence[Command], timeout_seconds: float = REPLY_SECONDS
     ) -> list[Replies]:
+        return await self._ask(commands, timeout_seconds, insists=False)
+
+    async def insist(self, command: Command, timeout_seconds: float) -> Replies:
+        return (await self._ask([command], timeout_seconds, insists=True))[0]
+
+    async def _ask(
+        self, commands: Sequence[Command], timeout_seconds: float, *, insists: bool
+    ) -> list[Replies]:
         answers, complete = [Replies() for _ in commands], asyncio.Event()
 
         async def on_reply(message: AbstractIncomingMessage) -> None:
@@ -56,7 +66,7 @@ class RabbitControl(Control):
                     replies.add(body, len(message.body))
                 except UNREADABLE:
                     replies.unreadable += 1
-            if all(map(Replies.complete_for, answers, commands)):
+            if insists or all(map(Replies.complete_for, answers, commands)):
                 complete.set()
 
         if all(command.addresses_nobody for command in commands):
@@ -67,14 +77,20 @@ class RabbitControl(Control):
                 inbox = await channel.declare_queue(name, exclusive=True, auto_delete=True)
                 await inbox.consume(on_reply, no_ack=True)
                 reply_to = {"exchange": "", "routing_key": name}
-                for ticket, command in enumerate(commands):
-                    # Without an expiry, a busy worker would later answer five minutes of old questions.
-                    expiry = None if command.lasting else timeout_seconds + 5
-                    await self._publish(
-                        mailbox, channel, command, expiry, ticket=str(ticket), reply_to=reply_to
-                    )
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(complete.wait(), timeout_seconds)
+                ends = time.monotonic() + timeout_seconds
+                while True:
+                    for ticket, command in enumerate(commands):
+                        # Without an expiry, a busy worker would later answer five minutes of old questions.
+                        expiry = None if command.lasting else timeout_seconds + 5
+                        await self._publish(
+                            mailbox, channel, command, expiry, ticket=str(ticket), reply_to=reply_to
+                        )
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(
+                            complete.wait(), INSIST_SECONDS if insists else timeout_seconds
+                        )
+                    if complete.is_set() or not insists or time.monotonic() > ends:
+                        break
         return answers
 
     async def _publish(

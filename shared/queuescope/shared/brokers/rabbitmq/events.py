@@ -1,14 +1,24 @@
 """The events capability on RabbitMQ."""
 
-from contextlib import AbstractAsyncContextManager, nullcontext
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+
+from aio_pika import ExchangeType
+from aio_pika.abc import AbstractIncomingMessage
 
 from queuescope.shared.brokers.ports.events import Batch, EventSource, Intake
 from queuescope.shared.brokers.rabbitmq.event_queues import EventQueues
 from queuescope.shared.brokers.rabbitmq.event_source import RabbitSource
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
+from queuescope.shared.brokers.rabbitmq.names import wire_name
+from queuescope.shared.protocol.events import ONLINE_ROUTING_KEY, announced_worker
+from queuescope.shared.protocol.messages import UNREADABLE, decode_body
 
 # Deleting a full queue takes RabbitMQ a while.
 _REMOVE_SECONDS = 30
+_CHECK_SECONDS = 5
 
 
 class RabbitEvents:
@@ -18,6 +28,25 @@ class RabbitEvents:
 
     def open_source(self, intake: Intake[Batch]) -> AbstractAsyncContextManager[EventSource]:
         return nullcontext(RabbitSource(intake, self._link.address, self._exchange))
+
+    async def hear_arrivals(self, announce: Callable[[str], None]) -> None:
+        async def on_event(message: AbstractIncomingMessage) -> None:
+            with suppress(*UNREADABLE):
+                if name := announced_worker(decode_body(message.body, message.content_type)):
+                    announce(name)
+
+        async with self._link.channel(None) as channel:
+            # As Celery declares it, in case no worker has yet.
+            exchange = await channel.declare_exchange(
+                wire_name(self._exchange), ExchangeType.TOPIC, durable=True
+            )
+            name = f"queuescopereply{secrets.token_hex(8)}"
+            inbox = await channel.declare_queue(name, exclusive=True, auto_delete=True)
+            await inbox.bind(exchange, ONLINE_ROUTING_KEY)
+            await inbox.consume(on_event, no_ack=True)
+            while True:
+                await asyncio.sleep(_CHECK_SECONDS)
+                await channel.get_queue(name)  # raises once the channel is closed
 
     async def has_buffer(self, name: str) -> bool:
         async with self._link.attempt() as connection:

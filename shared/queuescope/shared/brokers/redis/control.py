@@ -4,14 +4,21 @@ import asyncio
 import secrets
 import time
 import uuid
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import orjson
 import pybase64
 
-from queuescope.shared.brokers.ports.control import REPLY_SECONDS, Command, Control, Encoded, Replies
+from queuescope.shared.brokers.ports.control import (
+    INSIST_SECONDS,
+    REPLY_SECONDS,
+    Command,
+    Control,
+    Encoded,
+    Replies,
+)
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.layout import RedisLayout, split_binding
 from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body, load_json
@@ -69,7 +76,29 @@ class RedisControl(Control):
         answers = [Replies() for _ in commands]
         if all(command.addresses_nobody for command in commands):
             return answers
-        layout, name = self._keys.layout, _private_name()
+        layout = self._keys.layout
+        async with self._inbox(layout, timeout_seconds) as (inbox, reply_to):
+            for ticket, (command, replies) in enumerate(zip(commands, answers, strict=True)):
+                replies.listeners = await self._publish(
+                    layout, command, ticket=str(ticket), reply_to=reply_to
+                )
+            await self._collect(inbox, commands, answers, timeout_seconds)
+        return answers
+
+    async def insist(self, command: Command, timeout_seconds: float) -> Replies:
+        layout, replies, ends = self._keys.layout, Replies(), time.monotonic() + timeout_seconds
+        async with self._inbox(layout, timeout_seconds) as (inbox, reply_to):
+            while not (replies.by_worker or replies.unreadable) and time.monotonic() < ends:
+                await self._publish(layout, command, ticket="0", reply_to=reply_to)
+                await self._collect(inbox, [command], [replies], INSIST_SECONDS)
+        return replies
+
+    @asynccontextmanager
+    async def _inbox(
+        self, layout: RedisLayout, timeout_seconds: float
+    ) -> AsyncIterator[tuple[str, dict[str, str]]]:
+        """Yields a list's key, and the address at which workers reply into it."""
+        name = _private_name()
         inbox, table = layout.key(name), layout.binding_key(self._reply_exchange)
         members = await self._bindings_for(layout, name)
         seconds = _KEY_SECONDS + int(timeout_seconds)
@@ -78,13 +107,7 @@ class RedisControl(Control):
             pipeline.rpush(inbox, b"").expire(inbox, 2 * seconds)
             await pipeline.sadd(table, *members).expire(table, seconds).execute()
         try:
-            reply_to = {"exchange": self._reply_exchange, "routing_key": name}
-            for ticket, (command, replies) in enumerate(zip(commands, answers, strict=True)):
-                replies.listeners = await self._publish(
-                    layout, command, ticket=str(ticket), reply_to=reply_to
-                )
-            await self._collect(inbox, commands, answers, timeout_seconds)
-            return answers
+            yield inbox, {"exchange": self._reply_exchange, "routing_key": name}
         finally:
             async with self._link.attempt(1) as client, client.pipeline(transaction=False) as pipeline:
                 # A worker that has just read the binding may still push, so the list expires instead of going.

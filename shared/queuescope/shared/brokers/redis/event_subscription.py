@@ -26,6 +26,10 @@ class Segment:
     until: float
 
 
+def event_patterns(channels: Collection[str]) -> list[str]:
+    return [escape_glob(channel) + suffix for channel in channels for suffix in ("/*", "")]
+
+
 class Subscription:
     """Redis answers a PING in order with the messages, so each answer proves that none before it is missing."""
 
@@ -43,7 +47,7 @@ class Subscription:
             connection = await take_connection(pool)
         try:
             async with link.attempt():
-                await connection.send_command("PSUBSCRIBE", *(patterns := self._patterns()))
+                await connection.send_command("PSUBSCRIBE", *(patterns := event_patterns(self._channels())))
                 for _ in patterns:
                     await connection.read_response()
             async with (
@@ -55,9 +59,6 @@ class Subscription:
         finally:
             await connection.disconnect(nowait=True)
             await pool.release(connection)
-
-    def _patterns(self) -> list[str]:
-        return [escape_glob(channel) + suffix for channel in self._channels() for suffix in ("/*", "")]
 
     async def _keep_pinging(self, connection: Any, silence: asyncio.Timeout) -> None:
         # Counting pings rather than seconds means that a pause of our own is not mistaken for silence.

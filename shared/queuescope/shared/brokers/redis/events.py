@@ -1,12 +1,13 @@
 """The events capability on Redis."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 
 from queuescope.shared.base.errors import InvalidInput
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import parse_broker_url
 from queuescope.shared.brokers.ports.events import Batch, EventSource, Intake
+from queuescope.shared.brokers.redis.arrivals import hear_arrivals
 from queuescope.shared.brokers.redis.event_source import RedisSource
 from queuescope.shared.brokers.redis.event_stream import EventStream, stream_keys
 from queuescope.shared.brokers.redis.event_subscription import Subscription
@@ -29,6 +30,9 @@ class RedisEvents:
             cap_bytes = _BUFFER_BYTES if intake.buffer_bytes is None else intake.buffer_bytes
             stream = EventStream(bus, self._keys.layout.key(intake.buffer_name), intake.replica_id, cap_bytes)
             yield RedisSource(intake, Subscription(self._link, self._channels), stream)
+
+    async def hear_arrivals(self, announce: Callable[[str], None]) -> None:
+        await hear_arrivals(self._link, self._channels, announce)
 
     async def has_buffer(self, name: str) -> bool:
         async with self._bus() as bus, bus.attempt() as client:

@@ -28,3 +28,7 @@ FROM stopped_consumers WHERE queue = $1 ORDER BY worker;
 -- Another pause may have stopped the worker again meanwhile, which gives its row a new time.
 DELETE FROM stopped_consumers
 WHERE queue = $1 AND (worker, stopped_at) IN (SELECT * FROM unnest($2::text[], $3::timestamptz[]));
+
+-- name: count_let_through
+SELECT count(*) FROM runs
+WHERE queue = $1 AND received_at > (SELECT paused_at FROM queue_pauses WHERE queue = $1);

@@ -16,7 +16,9 @@ _LONGEST_NAME_BYTES = 2_000
 def check_name_length(name: str) -> None:
     """For a queue that is to be changed, and so to be recorded."""
     if (size := len(name.encode(errors="replace"))) > _LONGEST_NAME_BYTES:
-        raise InvalidInput(f"The queue's name takes {size:,} bytes, over the limit of {_LONGEST_NAME_BYTES:,}.")
+        raise InvalidInput(
+            f"The queue's name takes {size:,} bytes, over the limit of {_LONGEST_NAME_BYTES:,}."
+        )
 
 
 async def known_queue(context: Context, name: str) -> KnownQueue:
