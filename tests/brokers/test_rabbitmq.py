@@ -8,7 +8,9 @@ from tests.support.waiting import wait_until
 
 
 def queue_names(rabbit_server, amqp_url):
-    return {queue["name"] for queue in rabbit_server.manage("GET", f"/api/queues{urlsplit(amqp_url).path}")}
+    """Apart from the one that shows that the installation runs."""
+    names = {queue["name"] for queue in rabbit_server.manage("GET", f"/api/queues{urlsplit(amqp_url).path}")}
+    return {name for name in names if not name.startswith("queuescope.installation.")}
 
 
 async def test_looking_declares_nothing(amqp_url, rabbit_server, stack, producer):

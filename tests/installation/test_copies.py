@@ -1,11 +1,14 @@
 """A restored database beside its original and in its place, and taking an installation off its broker."""
 
 import asyncio
+import shutil
 import subprocess
 
 import pytest
 
+from queuescope.cli.postgres_programs import hand_to_server
 from queuescope.shared.base.database import Database
+from queuescope.shared.base.service import in_background, repeat
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.installation import attachment, copies
@@ -79,11 +82,19 @@ async def test_a_dump_is_a_copy_until_it_replaces_its_original_and_detach_leaves
         assert code == 1 and "original is still running" in output
         await original.stop()
         code, output = await run("restored", *settings)
-        assert code == 0 and "stay failed: 1" in output
+        assert code == 0 and "was running on 'kept'" in output
         assert await count_orders(restored) == [1, 1, 1, 1]
         assert (await copy.post(f"/api/operations/{purge}/undo"))["messages_restored"] == 3
         assert (await copy.post("/api/queues/celery/pause"))["workers"] == [worker.hostname]
 
+        await wait_for_queue(copy, "kept", depth=1)
+        code, output = await run("restored", "--resume-operations", *settings)
+        assert code == 0 and "Operations resumed: 1." in output
+
+        async def has_finished():
+            return (await copy.get("/api/operations/unfinished"))["state"] != "running"
+
+        await wait_until(has_finished)
         code, output = await run("detach", *settings)
         assert code == 1 and "Stop it first" in output
         await copy.stop()
@@ -93,6 +104,7 @@ async def test_a_dump_is_a_copy_until_it_replaces_its_original_and_detach_leaves
             assert code == 0 and "Resumed celery." in output
             assert await list_leftovers(restored, broker) == []
             assert await list_leftovers(database, broker) == []
+            assert await broker.purge.read_receipt(purge) is None
     app.send_task("tasks.add", (1, 2))
     async with open_broker(copy.settings) as broker:
 
@@ -123,6 +135,60 @@ async def test_a_copy_of_the_files_is_a_copy_beside_its_original_and_a_failover_
     assert (successor.id, successor.copy_of) == (own.id, None)
     databases.drop(beside)
     databases.drop(instead)
+
+
+@pytest.mark.parametrize("reader_reports_here", [True, False])
+async def test_data_from_before_marks_is_a_copy_if_its_buffer_is_read_for_another_database(
+    redis_server, database, monkeypatch, reader_reports_here
+):
+    monkeypatch.setattr(copies, "PRESENCE_LAPSE_SECONDS", 30 if reader_reports_here else 0)
+    await database.execute("UPDATE attachment SET broker_seen_at = now()")
+    own = await Installation.load(database)
+    redis_server.client().set(f"queuescope.events.{own.id}.lease", "earlier-ingest")
+
+    async def report():
+        if reader_reports_here:
+            await database.execute(
+                "INSERT INTO ingest_replicas (id, seen_at, role, subscribed, events_written) "
+                "VALUES (gen_random_uuid(), now(), 'relay', true, 0)"
+            )
+
+    async with (
+        in_background(repeat("report", 0.1, report)),
+        open_broker(Settings(broker_url=redis_server.url)) as broker,
+        attached(database, broker) as found,
+    ):
+        assert found.copy_of == (None if reader_reports_here else own.id)
+
+
+@pytest.mark.chaos
+async def test_a_base_backup_is_a_copy_beside_its_original_and_the_original_after_a_failover(
+    redis_url, start_process, monkeypatch
+):
+    monkeypatch.setattr(copies, "PRESENCE_LAPSE_SECONDS", 3)
+    primary, settings = await start_process(PostgresServer()), Settings(broker_url=redis_url)
+
+    async def back_up():
+        clone = PostgresServer()
+        shutil.rmtree(clone._data)
+        command = [_programs() / "pg_basebackup", "-N", "-c", "fast", "-d", primary.url, "-D", clone._data]
+        await asyncio.to_thread(subprocess.run, command, check=True, cwd="/", **hand_to_server(clone.folder))
+        return await start_process(clone)
+
+    async def start_on(server):
+        async with Database(server.url) as own, open_broker(settings) as other, attached(own, other) as found:
+            return found
+
+    async with (
+        Database(primary.url) as first,
+        open_broker(settings) as broker,
+        attached(first, broker) as own,
+    ):
+        beside, replica = await back_up(), await back_up()
+        assert (await start_on(beside)).copy_of == own.id
+    primary.kill()
+    successor = await start_on(replica)
+    assert (successor.id, successor.copy_of) == (own.id, None)
 
 
 @pytest.mark.chaos

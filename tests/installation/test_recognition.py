@@ -5,11 +5,12 @@ import asyncio
 import pytest
 from yarl import URL
 
-from queuescope.shared.base.errors import BrokerUnavailable, Conflict
+from queuescope.shared.base.errors import BrokerUnavailable, Conflict, Unavailable
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
+from queuescope.shared.installation import attachment
 from queuescope.shared.installation.attachment import attach, attached
-from queuescope.shared.installation.record import Installation
+from queuescope.shared.installation.record import Installation, note_broker
 from tests.support.commands import run
 from tests.support.ports import free_port
 from tests.support.redis import RedisServer
@@ -67,6 +68,15 @@ async def test_another_redis_is_refused_until_it_is_said_to_have_moved(
     await assert_refused(database, str(URL(other.url).with_path("/1")))
     # The old broker must not pass by the mark that it still has.
     await assert_refused(database, url)
+
+
+async def test_a_service_ends_when_another_broker_claims_its_new_database(redis_url, database, monkeypatch):
+    monkeypatch.setattr(attachment, "_BEAT_SECONDS", 0.5)
+    async with open_broker(Settings(broker_url=nowhere(str(URL(redis_url).with_path("/1"))))) as down:
+        with pytest.raises(Unavailable, match="another installation or broker"):
+            async with attached(database, down), open_broker(Settings(broker_url=redis_url)) as first:
+                await note_broker(database, first.identity)
+                await asyncio.Event().wait()
 
 
 async def test_another_virtual_host_is_refused(rabbit_server, amqp_url, database):

@@ -51,7 +51,7 @@ def copied(settings: Settings) -> None:
 @click.option(
     "--resume-operations",
     is_flag=True,
-    help="Finish those that were running. Only for a dump that was taken after the original stopped.",
+    help="Finish those that were running at the time of the dump. Only if the original never did.",
 )
 @with_database
 def restored(settings: Settings, resume_operations: bool) -> None:
@@ -122,21 +122,26 @@ async def _copy(settings: Settings) -> None:
 
 async def _restore(settings: Settings, resume_operations: bool) -> None:
     async with _opened(settings) as (database, broker):
-        original = (await attach(database, broker)).copy_of
-        if not original:
-            click.echo("This database is no copy, so nothing was changed.")
-            return
-        if await copies.is_running(original, broker.identity):
-            raise Conflict(
-                "The original is still running on this broker. Stop it, and try again. "
-                "One that was killed counts as running for up to a minute."
+        if original := (await attach(database, broker)).copy_of:
+            if await copies.is_running(original, broker.identity):
+                raise Conflict(
+                    "The original is still running on this broker. Stop it, and try again. "
+                    "One that was killed counts as running for up to a minute."
+                )
+            await detaching.remove_traces(broker, original)
+            await copies.become_original(database)
+            await record_audit(database, actor(), "database_restored", original, {})
+            click.echo("This database now replaces its original. Its pauses, cancels, undo and alerts apply.")
+        else:
+            click.echo("This database is no copy.")
+        if resume_operations:
+            click.echo(f"Operations resumed: {await copies.resume_operations(database)}.")
+        if queues := await copies.list_interrupted_queues(database):
+            click.echo(
+                plain(f"An operation was running on {', '.join(map(repr, queues))} at the time of the dump. ")
+                + "If the original never finished it, some messages may be waiting for it: "
+                "run this again with --resume-operations."
             )
-        await detaching.remove_traces(broker, original)
-        failed = await copies.become_original(database, resume_operations=resume_operations)
-        await record_audit(database, actor(), "database_restored", original, {})
-    click.echo("This database now replaces its original. Its pauses, cancels, undo and alerts apply again.")
-    if failed:
-        click.echo(f"Operations that were running at the time of the dump, and stay failed: {failed}.")
 
 
 async def _detach(settings: Settings) -> None:
@@ -149,6 +154,7 @@ async def _detach(settings: Settings) -> None:
             await record_audit(database, actor(), "resume", queue, {"unconfirmed": silent})
             click.echo(plain(f"Resumed {queue}."))
         await detaching.remove_traces(broker, installation.id)
+        await detaching.remove_receipts(database, broker)
         await record_audit(database, actor(), "detach", str(broker.identity.place), {})
     click.echo("Queuescope has nothing left on the broker.")
     if silent := sorted({name for names in resumes.values() for name in names}):

@@ -13,9 +13,9 @@ from queuescope.shared.base.errors import BrokerUnavailable, Conflict, Unavailab
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.service import Trouble, in_background, wait_for_schema
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.brokers.ports.identity import PRESENCE_LAPSE_SECONDS
+from queuescope.shared.brokers.ports.identity import PRESENCE_LAPSE_SECONDS, Place
 from queuescope.shared.installation.copies import COPY_NOTICE, settle_origin
-from queuescope.shared.installation.recognition import Likeness, require_own_broker
+from queuescope.shared.installation.recognition import Likeness, recognise, require_own_broker
 from queuescope.shared.installation.record import Installation, note_broker
 
 STARTING = "Waiting for the database, or for the broker to show that it belongs to this database."
@@ -43,7 +43,9 @@ async def attached(
     except TimeoutError:
         if not interruption.expired():
             raise
-        raise Unavailable("The database now holds another installation. Start this service again.") from None
+        raise Unavailable(
+            "The database now has another installation or broker. Start again."
+        ) from None
     finally:
         await keeper.leave()
 
@@ -93,7 +95,7 @@ async def _wait_to_attach(database: Database, broker: Broker, needs_broker: bool
 class _Keeper:
     """Of all an installation's services, one keeps its mark and its presence on the broker.
 
-    It does not judge the broker again: workers that use the same address have followed it too.
+    Whatever takes over the broker's address counts as the broker, since the workers have followed it too.
     """
 
     def __init__(self, database: Database, broker: Broker, installation_id: str) -> None:
@@ -104,6 +106,7 @@ class _Keeper:
         self._installation_id = installation_id
         self._service_id = secrets.token_hex(8)
         self._marked_at: float | None = None
+        self._other_address: Place | None = None
 
     async def run(self, interruption: asyncio.Timeout) -> None:
         trouble = Trouble("keep_presence")
@@ -128,12 +131,14 @@ class _Keeper:
             await asyncio.wait_for(self._database.execute(_queries["remove"], self._service_id), 1)
 
     async def _beat(self) -> bool:
-        """False once the database holds another installation."""
+        """False once the database belongs to another installation or broker."""
         database, identity = self._database, self._identity
         async with asyncio.timeout(_BEAT_SECONDS), database.transaction() as connection:
             await connection.execute(_queries["lock"])
             is_keeper = await connection.fetchval(_queries["report"], self._service_id, _SILENCE_SECONDS)
             installation = await Installation.load(connection)
+        if not await self._has_own_broker(installation):
+            return False
         if not installation.is_on_noted_server:
             if self._marked_at is not None and not installation.is_restored_dump:
                 # The presence is ours, so the database was restarted or failed over.
@@ -147,6 +152,16 @@ class _Keeper:
             await self._keep_presence()
         else:
             await self._end_presence()
+        return True
+
+    async def _has_own_broker(self, installation: Installation) -> bool:
+        """A service with another broker may have claimed a new database first."""
+        known = installation.broker_place
+        if known is None or known.overlaps(self._identity.place) or known == self._other_address:
+            return True
+        if not await recognise(installation, self._identity):
+            return False
+        self._other_address = known
         return True
 
     async def _keep_presence(self) -> None:

@@ -71,15 +71,20 @@ async def become_copy(database: Database, installation: Installation) -> None:
             await current.note_database(connection)
 
 
-async def become_original(database: Database, *, resume_operations: bool) -> int:
-    """Returns how many unfinished operations stay failed. The id stays new, in case the original returns."""
+async def become_original(database: Database) -> None:
+    """The id stays new, in case the original returns."""
     async with database.transaction() as connection:
         await connection.execute(_queries["lock"])
-        unfinished: int = await connection.fetchval(_queries["count_operations"])
-        if resume_operations:
-            unfinished -= int((await connection.execute(_queries["resume_operations"])).split()[-1])
         await connection.execute(_queries["become_original"])
-    return unfinished
+
+
+async def list_interrupted_queues(database: Database) -> list[str]:
+    return [row["queue"] for row in await database.fetch(_queries["list_interrupted_queues"])]
+
+
+async def resume_operations(database: Database) -> int:
+    """Apart from `become_original`, since the original has usually finished them after the dump."""
+    return await database.execute(_queries["resume_operations"])
 
 
 async def refuse_inherited(database: Database, created_at: datetime) -> None:

@@ -53,3 +53,7 @@ async def remove_traces(broker: Broker, installation_id: str) -> None:
     if broker.events:
         await broker.events.remove_buffer(buffer_name(installation_id))
     await broker.identity.unmark(installation_id)
+
+
+async def remove_receipts(database: Database, broker: Broker) -> None:
+    await broker.purge.drop_receipts(await database.fetchval(_queries["give_up_receipts"]))

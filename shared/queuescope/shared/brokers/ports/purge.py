@@ -1,7 +1,7 @@
 """Emptying a queue, and putting back what an operation moved to the trash."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Protocol
 
 from queuescope.shared.brokers.ports.capability import Unsupported
@@ -34,3 +34,7 @@ class Purge(QueueChanger):
         None if it has no record of the removal. Asked only about trash that was stored with anchors.
         """
         return None
+
+    async def drop_receipts(self, removal_ids: Collection[str]) -> None:
+        """Those of other installations stay, unless they have expired."""
+        return

@@ -1,6 +1,6 @@
 """Purges a Redis queue in one step, and then fills the trash."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from queuescope.shared.base.resources import load_script
 from queuescope.shared.brokers.ports.edit import Remove
@@ -12,7 +12,7 @@ from queuescope.shared.brokers.redis.edit import EditAttempt
 from queuescope.shared.brokers.redis.fence import FENCE, Fence
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.lists import measure_lists
-from queuescope.shared.brokers.redis.receipts import read_receipt
+from queuescope.shared.brokers.redis.receipts import drop_receipts, read_receipt
 from queuescope.shared.brokers.redis.staging import Staging
 from queuescope.shared.brokers.redis.trash import RedisTrash
 from queuescope.shared.protocol.entries import Identity, Selector, identify
@@ -33,6 +33,9 @@ class RedisPurge(Purge):
 
     async def read_receipt(self, removal_id: str) -> Mapping[int, int] | None:
         return await read_receipt(self._keyspace, removal_id)
+
+    async def drop_receipts(self, removal_ids: Collection[str]) -> None:
+        await drop_receipts(self._keyspace, removal_ids)
 
     async def empty(self, journal: Journal) -> None:
         fence = Fence(self._keyspace, journal)

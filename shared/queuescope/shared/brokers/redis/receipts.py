@@ -5,7 +5,7 @@ the two therefore go back together, and the receipt differs from the journal by 
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import msgpack
 
@@ -16,6 +16,7 @@ from queuescope.shared.brokers.redis.keys import RedisKeys
 # Without an expiry, since the volatile-* policies would evict them first. Later operations prune them.
 RECEIPT_KEYS = ("queuescope.receipts", "queuescope.receipts.order")
 _MARGIN_SECONDS = 7 * 86_400
+_DROP_SECONDS = 60
 _SEAL = FENCE + load_script(__file__, "seal")
 
 
@@ -28,6 +29,21 @@ async def read_receipt(keyspace: RedisKeys, removal_id: str) -> dict[int, int] |
     async with keyspace.link.attempt() as client:
         stored = await client.hget(receipts_key(keyspace), removal_id)
     return None if stored is None else dict(msgpack.unpackb(stored) if stored else ())
+
+
+async def drop_receipts(keyspace: RedisKeys, removal_ids: Collection[str]) -> None:
+    receipts, order = (keyspace.layout.key(name) for name in RECEIPT_KEYS)
+    async with keyspace.link.attempt(_DROP_SECONDS) as client:
+        if not await client.exists(receipts, order):
+            return
+        dropped = set(removal_ids)
+        for entry in await client.lrange(order, 0, -1):
+            needed_until, _, removal_id = entry.decode().partition(" ")
+            if removal_id in dropped or int(needed_until) < time.time():
+                dropped.add(removal_id)
+                await client.lrem(order, 1, entry)
+        if dropped:
+            await client.hdel(receipts, *dropped)
 
 
 def packed_receipt(restored: Mapping[int, int]) -> bytes:

@@ -36,13 +36,17 @@ UPDATE operations SET
 WHERE state = 'running';
 
 -- name: resume_operations
-UPDATE operations SET state = 'running', phase = body->>'phase', error = body->>'error', finished_at = NULL
-FROM set_aside
-WHERE source = 'operations' AND id = body->>'id'
-  AND NOT EXISTS (SELECT FROM operations AS holder WHERE holder.queue = operations.queue AND holder.phase = 'broker');
+WITH resumed AS (
+    UPDATE operations SET state = 'running', phase = body->>'phase', error = body->>'error', finished_at = NULL
+    FROM set_aside
+    WHERE source = 'operations' AND id = body->>'id'
+      AND queue NOT IN (SELECT queue FROM operations WHERE phase = 'broker')
+    RETURNING id
+)
+DELETE FROM set_aside WHERE source = 'operations' AND body->>'id' IN (SELECT id FROM resumed);
 
--- name: count_operations
-SELECT count(*) FROM set_aside WHERE source = 'operations';
+-- name: list_interrupted_queues
+SELECT DISTINCT queue FROM operations JOIN set_aside ON source = 'operations' AND id = body->>'id' ORDER BY queue;
 
 -- name: become_original
 -- Rules, channels and incidents may have been deleted meanwhile.
@@ -65,5 +69,5 @@ SELECT kept.* FROM set_aside, jsonb_populate_record(NULL::alert_deliveries, body
 WHERE source = 'alert_deliveries'
   AND incident_id IN (SELECT id FROM alert_incidents) AND channel_id IN (SELECT id FROM alert_channels)
 ON CONFLICT DO NOTHING;
-DELETE FROM set_aside;
+DELETE FROM set_aside WHERE source <> 'operations';
 UPDATE attachment SET copy_of = NULL, copied_at = NULL;
