@@ -43,9 +43,7 @@ async def attached(
     except TimeoutError:
         if not interruption.expired():
             raise
-        raise Unavailable(
-            "The database now has another installation or broker. Start again."
-        ) from None
+        raise Unavailable("The database now has another installation or broker. Start again.") from None
     finally:
         await keeper.leave()
 
