@@ -29,9 +29,9 @@ RUNS = 100_000
 REPEATS = 3
 # Fifty minutes of work that keeps the two workers' six slots about two thirds busy.
 INSERT_RUNS = """
-INSERT INTO runs (first_seen_at, last_event_at, search_text, task_id, status, task_name, queue, started_at,
+INSERT INTO live_runs (first_seen_at, last_event_at, history, task_id, status, task_name, queue, started_at,
                   runtime_seconds, wait_seconds)
-SELECT at, at, '', gen_random_uuid(), 'succeeded', CASE WHEN n % 100 = 0 THEN 'report' ELSE 'hook' || n % 9 END,
+SELECT at, at, '\\x90', gen_random_uuid(), 'succeeded', CASE WHEN n % 100 = 0 THEN 'report' ELSE 'hook' || n % 9 END,
        $1, at, CASE WHEN n % 100 = 0 THEN 6 ELSE 0.06 END * (0.5 + random()), 0
 FROM generate_series(1, $2) AS n, LATERAL (SELECT now() - n * interval '0.03 s' AS at) AS moment
 """

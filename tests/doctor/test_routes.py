@@ -18,9 +18,9 @@ QUEUE = "e/mail é"
 WHAT_IF = "/api/queues/e%2Fmail%20%C3%A9/what-if"
 DEFAULTS = ["current", "multiplier_1", "multiplier_1_acks_late", "disable_prefetch", "split_queues"]
 INSERT_RUNS = """
-INSERT INTO runs (first_seen_at, last_event_at, search_text, task_id, status, task_name, queue, started_at,
+INSERT INTO live_runs (first_seen_at, last_event_at, history, task_id, status, task_name, queue, started_at,
                   runtime_seconds, wait_seconds)
-SELECT at, at, '', gen_random_uuid(), 'succeeded', CASE WHEN n % 30 = 0 THEN 'report' ELSE 'webhook' END, $1, at,
+SELECT at, at, '\\x90', gen_random_uuid(), 'succeeded', CASE WHEN n % 30 = 0 THEN 'report' ELSE 'webhook' END, $1, at,
        CASE WHEN n % 30 = 0 THEN 4 ELSE 0.05 END, 0
 FROM generate_series(1, $2) AS n, LATERAL (SELECT now() - n * interval '0.1 s' AS at) AS moment
 """

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from queuescope.ingest.merge import MOST_STEPS
 from queuescope.sampler.jobs.rollups import absorb_tallies
 from tests.support.events import event, received, sent, store, whole_run
 
@@ -82,7 +81,7 @@ SEQUENCES = {
     ),
     "retry drops the first ETA": (
         [sent(ID, T, eta=at(1).isoformat()), *BEGUN[1:], RETRIED, received(ID, T + 5, retries=1)],
-        {"status": "queued", "eta": None, "sent_at": None, "received_at": at(5)},
+        {"status": "retried", "eta": None, "sent_at": None, "received_at": at(5)},
     ),
     "retry on a worker whose clock is behind": (
         [
@@ -112,7 +111,7 @@ SEQUENCES = {
         {
             "status": "queued",
             "retries": 0,
-            "received_at": at(1),
+            "received_at": at(4),
             "started_at": None,
             "finished_at": None,
             "worker": B,
@@ -120,7 +119,7 @@ SEQUENCES = {
     ),
     "restored after its worker died": (
         [*BEGUN, received(ID, T + 90, worker=B)],
-        {"status": "queued", "worker": B, "started_at": None, "received_at": at(1)},
+        {"status": "queued", "worker": B, "started_at": None, "received_at": at(90)},
     ),
     "delivered twice while it runs": (
         [*BEGUN, received(ID, T + 90, worker=B), succeeded(91)],
@@ -156,11 +155,22 @@ SEQUENCES = {
         ],
         {
             "status": "succeeded",
-            "task_name": "app.new",
+            "task_name": "app.work",
             "queue": "other",
-            "sent_at": at(0),
-            "received_at": at(1),
+            "sent_at": at(3),
+            "received_at": at(4),
         },
+    ),
+    "sent again, with each sending stamped after its run": (
+        [
+            *(received(ID, T), step("started", 0.1), step("failed", 0.2, **LOST_CHILD), sent(ID, T + 0.3)),
+            *(received(ID, T + 60), step("started", 60.1), succeeded(60.2), sent(ID, T + 60.3)),
+        ],
+        {"status": "succeeded", "sent_at": at(60.3), "exception": None},
+    ),
+    "sent again after it succeeded": (
+        [*BEGUN, succeeded(3), sent(ID, T + 60)],
+        {"status": "queued", "sent_at": at(60), "result": None, "first_seen_at": at(0)},
     ),
     "unknown task": (
         [step("failed", 1, exception="NotRegistered('x')")],
@@ -188,7 +198,7 @@ async def test_any_order_and_repetition_gives_the_same_run(database):
 
     for name, (_, expected) in SEQUENCES.items():
         found = await database.fetch("SELECT * FROM runs WHERE split_part(task_id, '/', 1) = $1", name)
-        runs = [{k: v for k, v in row.items() if k not in ("task_id", "search_text")} for row in found]
+        runs = [{k: v for k, v in row.items() if k not in ("task_id",)} for row in found]
         assert len(runs) == SHUFFLES + 1
         assert all(run == runs[0] for run in runs), name
         assert {key: runs[0][key] for key in expected} == expected, name
@@ -251,4 +261,4 @@ async def test_a_run_that_retries_for_ever_stays_small(database):
         await store(database, events)
     run = await database.fetchrow("SELECT * FROM runs")
     assert (run["status"], run["retries"], run["first_seen_at"]) == ("started", 299, at(0))
-    assert len(run["history"]) < MOST_STEPS * 40
+    assert len(run["history"]) < 5_000

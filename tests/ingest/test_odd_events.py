@@ -73,9 +73,9 @@ async def test_store_args_off_keeps_no_arguments_or_results(database):
     await store(
         database, whole_run("a", time.time(), args="('private',)", result="'private'"), store_args=False
     )
-    run = await database.fetchrow("SELECT status, args, kwargs, result, search_text FROM runs")
+    run = await database.fetchrow("SELECT status, args, kwargs, result, runs::text AS whole FROM runs")
     assert tuple(run)[:4] == ("succeeded", None, None, None)
-    assert "private" not in run["search_text"]
+    assert "private" not in run["whole"]
 
 
 def test_only_json_and_msgpack_bodies_are_decoded():
@@ -116,7 +116,7 @@ def test_no_event_breaks_the_fold_or_the_merge(events):
     assert batch.events + batch.malformed == len(events) + 1
     assert "neighbour" in batch.runs
     for task_id, news in batch.runs.items():
-        texts = [value for value in merge(task_id, news, None)[0] if isinstance(value, str)]
+        texts = [value for value in merge(task_id, news, None, []) if isinstance(value, str)]
         assert b"\0" not in "".join(texts).encode()
 
 

@@ -30,13 +30,16 @@ async def test_every_way_that_a_task_can_end(broker_url, stack, start_worker, pr
         ),
         (send("tasks.fail", ("no",)), {"status": "failed", "exception": "ValueError('no')"}),
         (send("tasks.retry", (2,)), {"status": "succeeded", "retries": 2, "exception": None}),
-        (send("tasks.retry", (1, 600)), {"status": "queued", "retries": 1, "started_at": None}),
+        (send("tasks.retry", (1, 600)), {"status": "retried", "retries": 1, "started_at": None}),
         (send("tasks.reject_late", (True, str(tmp_path / "once"))), {"status": "succeeded", "retries": 0}),
         (send("tasks.reject_late", (False,)), {"status": "rejected"}),
-        (send("tasks.replace", ("new",)), {"status": "succeeded", "task_name": "tasks.succeed"}),
+        (send("tasks.replace", ("new",)), {"status": "succeeded", "task_name": "tasks.replace"}),
         (send("tasks.unknown"), {"status": "failed", "exception": "NotRegistered('tasks.unknown')"}),
-        (send("tasks.kill_child"), {"status": "failed"}),
-        (send("tasks.sleep", (60,), time_limit=0.5), {"status": "failed"}),
+        (send("tasks.kill_child"), {"status": "failed", "exception_type": "WorkerLostError"}),
+        (
+            send("tasks.sleep", (60,), time_limit=0.5),
+            {"status": "failed", "exception_type": "TimeLimitExceeded"},
+        ),
         # These two send no last event.
         (send("tasks.ignore"), {"status": "lost"}),
         (send("tasks.reject", (True,)), {"status": "lost"}),
@@ -54,8 +57,8 @@ async def test_every_way_that_a_task_can_end(broker_url, stack, start_worker, pr
     blocked = send("tasks.block", (str(tmp_path / "never"),))
     await wait_for_run(api, blocked.id, status="started")
     app.control.revoke(blocked.id, terminate=True)
-    await wait_for_run(api, blocked.id, status="revoked")
-    assert (await api.get(f"/api/tasks/{expected[3][0].id}"))["status"] == "queued"
+    await wait_for_run(api, blocked.id, status="revoked", reason="terminated")
+    assert (await api.get(f"/api/tasks/{expected[3][0].id}"))["status"] == "retried"
     ingest = await api.get("/api/ingest")
     assert (ingest["malformed_events"], ingest["gaps"]) == (0, [])
 

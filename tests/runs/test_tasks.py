@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from queuescope.api.features.runs import finding as runs
+from queuescope.api.features.runs import searching
 from tests.support.events import sent, store, whole_run
 
 NOON = datetime(2026, 3, 4, 12, tzinfo=UTC).timestamp()
@@ -57,7 +57,7 @@ async def test_bad_input_is_a_400(api):
 
 @pytest.mark.parametrize("query", [{}, {"q": "."}])
 async def test_cursors_walk_every_run_once(api, monkeypatch, query):
-    monkeypatch.setattr(runs, "_NEWEST_SEARCHED", (2, 4))
+    monkeypatch.setattr(searching, "FIRST_STRETCH_RUNS", 1)
     walked, cursor = "", ""
     while cursor is not None:
         page = await api.get("/api/tasks", limit=1, cursor=cursor, **query)
@@ -67,9 +67,10 @@ async def test_cursors_walk_every_run_once(api, monkeypatch, query):
 
 async def test_a_large_total_is_called_an_estimate(api, database):
     assert [(await api.get("/api/tasks"))[field] for field in ("total", "total_is_estimate")] == [4, False]
-    await store(database, [sent(f"t{n}", NOON) for n in range(3_000)])
-    await database.execute("ANALYZE runs")
-    assert [(await api.get("/api/tasks"))[field] for field in ("total", "total_is_estimate")] == [3_004, True]
+    await store(database, [sent(f"t{n}", NOON) for n in range(12_000)])
+    await database.execute("ANALYZE")
+    page = await api.get("/api/tasks")
+    assert (page["total"], page["total_is_estimate"]) == (pytest.approx(12_004, rel=0.01), True)
 
 
 async def test_hidden_arguments_of_waiting_tasks_are_neither_shown_nor_searched(api, redis_url, stack):

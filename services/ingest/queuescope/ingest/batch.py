@@ -1,22 +1,21 @@
 """Events folded by task: what ingest carries from the broker to the database."""
 
 from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 import msgpack
 import zstandard
 
-# (time, kind, retries, worker, the ETA or the runtime). Absent values are 0 or "", so steps always sort.
-Step = tuple[float, int, int, str, float]
-# Steps and news are plain tuples because ingest makes one for every event. These name their positions.
-AT: Final = 0
-KIND: Final = 1
-# A task's news is [steps, call, route, result, error]. Each of the last four is () or a tuple that starts
-# with its event's time, so the latest is simply the greatest:
-#   call (time, name, args, kwargs, root id, parent id)    route (time, queue)
-#   result (time, text)                                    error (time, exception, traceback)
+from queuescope.shared.protocol.events import RECEIVED
+from queuescope.shared.runs.stamps import to_microsecond
+from queuescope.shared.runs.steps import AT, KIND
+
+# A task's news is a plain list, because ingest makes one for every task. Apart from the steps and the
+# errors, each part is () or a tuple that starts with what decides between two of them:
+#   call (time, args, kwargs), route (time, queue) and result (time, text): the greatest wins
+#   naming (retries, kind, time, name, root id, parent id): the least wins, so a run keeps its first name
 News = list[Any]
-STEPS, CALL, ROUTE, RESULT, ERROR = range(5)
+STEPS, CALL, ROUTE, RESULT, ERRORS, NAMING = range(6)
 
 
 class WorkerSigns(NamedTuple):
@@ -70,9 +69,37 @@ class Batch:
         runs, workers, events, malformed, covers = msgpack.unpackb(
             zstandard.decompress(packed), use_list=False
         )
+        if runs and len(next(iter(runs.values()))) == NAMING:
+            runs = {task_id: _from_schema_5(news) for task_id, news in runs.items()}
         signs = {name: WorkerSigns._make(each) for name, each in workers.items()}
         return cls(runs, signs, events, malformed, list(covers))
 
 
+def _first_naming(one: tuple[Any, ...], other: tuple[Any, ...]) -> tuple[Any, ...]:
+    return min(one, other) if one and other else one or other
+
+
 def _joined(one: News, other: News) -> News:
-    return [(*one[STEPS], *other[STEPS]), *map(max, one[CALL:], other[CALL:])]
+    return [
+        (*one[STEPS], *other[STEPS]),
+        max(one[CALL], other[CALL]),
+        max(one[ROUTE], other[ROUTE]),
+        max(one[RESULT], other[RESULT]),
+        (*one[ERRORS], *other[ERRORS]),
+        _first_naming(one[NAMING], other[NAMING]),
+    ]
+
+
+def _from_schema_5(news: News) -> News:
+    """What the release with that schema left in the Redis stream: one call and one error, with finer times."""
+    steps = [
+        (to_microsecond(at), kind, retries, worker, to_microsecond(number) if kind <= RECEIVED else number)
+        for at, kind, retries, worker, number in news[STEPS]
+    ]
+    call, route, result, error = (part and (to_microsecond(part[AT]), *part[1:]) for part in news[CALL:])
+    naming: tuple[Any, ...] = ()
+    if call:
+        at, name, args, kwargs, root_id, parent_id = call
+        rank = min((step[2], step[KIND], step[AT]) for step in steps if step[KIND] <= RECEIVED)
+        call, naming = (at, args, kwargs), (*rank, name, root_id, parent_id)
+    return [steps, call, route, result, error and (error,), naming]

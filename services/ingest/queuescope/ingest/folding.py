@@ -9,7 +9,8 @@ from typing import Any
 
 import zstandard
 
-from queuescope.ingest.batch import AT, CALL, ERROR, RESULT, ROUTE, STEPS, Batch, WorkerSigns
+from queuescope.ingest.batch import CALL, ERRORS, NAMING, RESULT, ROUTE, STEPS, Batch, WorkerSigns
+from queuescope.ingest.queue_inference import QueueInference
 from queuescope.shared.base.masking import ARGUMENT_LIMIT, displayable
 from queuescope.shared.protocol.events import (
     EVENT_NAMES,
@@ -18,16 +19,21 @@ from queuescope.shared.protocol.events import (
     REJECTED,
     REQUEUED,
     RETRIED,
+    REVOKED,
     SENT,
     STARTED,
     SUCCEEDED,
 )
 from queuescope.shared.protocol.messages import LATEST_EPOCH_SECONDS, UNREADABLE, epoch_seconds, label
 from queuescope.shared.protocol.routing import Routes
+from queuescope.shared.runs.errors import unwrapped
+from queuescope.shared.runs.rows import INFERRED_AT
+from queuescope.shared.runs.stamps import to_microsecond
+from queuescope.shared.runs.steps import AT, REVOKE_REASONS
 
 TRACEBACK_LIMIT = 20_000
 _MOST_RETRIES = 2**30
-_TIME_AND_NAME = slice(2)
+_RANK = slice(4)
 
 _KINDS = {f"task-{name}": kind for kind, name in enumerate(EVENT_NAMES)}
 # A worker that cancels a task on losing its connection leaves the message to be delivered again.
@@ -41,6 +47,7 @@ _is_plain_id = re.compile(r"[ -~]{1,255}").fullmatch
 class BatchBuilder:
     def __init__(self, *, store_args: bool) -> None:
         self.routes = Routes()
+        self.inference = QueueInference()
         self._store_args = store_args
         self._batch = Batch()
 
@@ -59,23 +66,19 @@ class BatchBuilder:
     def take(self) -> Batch:
         """Text is cleaned only here, once for the event that won."""
         batch, self._batch = self._batch, Batch()
-        for news in batch.runs.values():
+        for task_id, news in batch.runs.items():
             if news[CALL]:
-                at, name, event = news[CALL]
-                news[CALL] = (
-                    at,
-                    name,
-                    self._argument(event.get("args")),
-                    self._argument(event.get("kwargs")),
-                    _id(event.get("root_id")),
-                    _id(event.get("parent_id")),
-                )
+                at, event = news[CALL]
+                news[CALL] = (at, self._argument(event.get("args")), self._argument(event.get("kwargs")))
+                retries, kind, at, name, event = news[NAMING]
+                root_id, parent_id = event.get("root_id"), event.get("parent_id")
+                root_id = task_id if root_id == task_id else _id(root_id)
+                news[NAMING] = (retries, kind, at, name, root_id, "" if parent_id is None else _id(parent_id))
+                if not news[ROUTE] and (queue := self.inference.queue_of(_worker_of(event), name)):
+                    news[ROUTE] = (INFERRED_AT, queue)
             if news[RESULT]:
                 at, result = news[RESULT]
                 news[RESULT] = (at, self._argument(result))
-            if news[ERROR]:
-                at, exception, traceback = news[ERROR]
-                news[ERROR] = (at, _text(exception, ARGUMENT_LIMIT), _text(traceback, TRACEBACK_LIMIT))
         return batch
 
     def empty(self) -> Batch:
@@ -94,8 +97,8 @@ class BatchBuilder:
         kind = _KINDS.get(event["type"])
         if kind is None and event["type"] not in _WORKER_EVENTS:
             return  # an application's own event
-        at = event["timestamp"] + 0.0
-        if not 0 < at < LATEST_EPOCH_SECONDS:
+        at = to_microsecond(event["timestamp"])
+        if not INFERRED_AT < at < LATEST_EPOCH_SECONDS:
             raise ValueError
         if kind is None:
             self._add_worker_event(event, at)
@@ -105,20 +108,22 @@ class BatchBuilder:
         if (news := runs.get(task_id)) is None:
             if not (task_id := _id(task_id)):
                 raise ValueError
-            news = runs.get(task_id) or [[], (), (), (), ()]
+            news = runs.get(task_id) or [[], (), (), (), (), ()]
         worker = "" if kind == SENT else _common_label(event.get("hostname") or "")
         retries, number = 0, 0.0
         if kind <= RECEIVED:
             if event.get("retries"):
                 retries = min(max(int(event["retries"]), 0), _MOST_RETRIES)
             if event.get("eta"):
-                number = epoch_seconds(event["eta"]) or 0.0
+                number = to_microsecond(epoch_seconds(event["eta"]) or 0.0)
             name = _common_label(event.get("name") or "")
             if kind == SENT:
                 route = (at, self._queue_of(event))
                 news[ROUTE] = max(route, news[ROUTE])
-            if not news[CALL] or (at, name) > news[CALL][_TIME_AND_NAME]:
-                news[CALL] = (at, name, event)
+            if not news[CALL] or at > news[CALL][AT]:
+                news[CALL] = (at, event)
+            if not news[NAMING] or (retries, kind, at, name) < news[NAMING][_RANK]:
+                news[NAMING] = (retries, kind, at, name, event)
         elif kind == STARTED:
             pass
         elif kind == SUCCEEDED:
@@ -127,8 +132,11 @@ class BatchBuilder:
             if not news[RESULT] or at > news[RESULT][AT]:
                 news[RESULT] = (at, event.get("result"))
         elif kind in (FAILED, RETRIED):
-            if not news[ERROR] or at > news[ERROR][AT]:
-                news[ERROR] = (at, event.get("exception"), event.get("traceback"))
+            exception = _text(event.get("exception"), ARGUMENT_LIMIT)
+            news[ERRORS] += (unwrapped((at, exception, _text(event.get("traceback"), TRACEBACK_LIMIT))),)
+        elif kind == REVOKED:
+            reason = next((word for word in ("expired", "terminated") if event.get(word)), REVOKE_REASONS[-1])
+            number = float(REVOKE_REASONS.index(reason))
         elif kind == REJECTED and event.get("requeue"):
             kind = REQUEUED
         news[STEPS].append((at, kind, retries, worker, number))
@@ -143,6 +151,10 @@ class BatchBuilder:
         online, offline = at * (kind == "worker-online"), at * (kind == "worker-offline")
         signs = WorkerSigns(time.time(), online, at - offline, offline, label(event.get("sw_ver") or ""))
         self._batch.note_worker(label(event["hostname"]), signs)
+
+
+def _worker_of(event: dict[str, Any]) -> str:
+    return _common_label(event.get("hostname") or "")
 
 
 def _id(value: Any) -> str:

@@ -100,6 +100,7 @@ class IngestService:
         topology = await Topology.load(self._database)
         if topology and topology is not self._topology:
             self._topology, self._builder.routes = topology, topology.routes()
+        await self._builder.inference.refresh(self._database)
 
     async def _report(self) -> None:
         source = self._source

@@ -1,26 +1,25 @@
 """Stores batches. Writing one twice, or from two replicas at once, changes nothing."""
 
 import asyncio
-import time
-from typing import Self
+from typing import Any, Self
 
 import asyncpg
 import msgpack
 import structlog
 
 from queuescope.ingest.batch import Batch, News
-from queuescope.ingest.merge import Merged, Stored, merge
-from queuescope.ingest.stamps import use_stamps
-from queuescope.shared.base.database import Connection, Database
+from queuescope.ingest.merge import merge, merge_plain
+from queuescope.shared.base.database import Database
 from queuescope.shared.base.masking import describe_error
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.service import Trouble
-from queuescope.shared.runs.writes import copy_runs, insert_runs, update_runs
+from queuescope.shared.runs.stamps import use_stamps
+from queuescope.shared.runs.store import RunStore
 
-_runs = load_queries(__file__, "runs")
+# Other writers wait while these are merged.
+_RUNS_PER_TURN = 5_000
+
 _progress = load_queries(__file__, "progress")
-# COPY is much cheaper than INSERT, but fails whole when another replica gets there first.
-_COPY_PAUSE_SECONDS = 300
 _log = structlog.get_logger()
 
 
@@ -29,7 +28,7 @@ class Writer:
         self._database = database.second_pool(2, use_stamps)
         self.trouble = Trouble("write")
         self.events_written = 0
-        self._copy_from = 0.0
+        self._store = RunStore()
 
     async def __aenter__(self) -> Self:
         await self._database.__aenter__()
@@ -51,7 +50,9 @@ class Writer:
                 return
 
     async def write_once(self, batch: Batch) -> None:
-        refused = await self._write_runs(batch.runs)
+        task_ids, refused = list(batch.runs), 0
+        for start in range(0, len(task_ids), _RUNS_PER_TURN):
+            refused += await self._write_runs(task_ids[start : start + _RUNS_PER_TURN], batch.runs)
         if batch.workers:
             rows = [(name, *signs) for name, signs in sorted(batch.workers.items())]
             await self._database.execute(_progress["note_workers"], *zip(*rows, strict=True))
@@ -60,51 +61,34 @@ class Writer:
             await self._database.execute(_progress["cover"], batch.malformed + refused, since, until)
         self.events_written += batch.events
 
-    async def _write_runs(self, runs: dict[str, News]) -> int:
+    async def _write_runs(self, task_ids: list[str], runs: dict[str, News]) -> int:
         """Returns how many runs PostgreSQL refused. Halving finds them, so their neighbours are stored."""
         try:
-            while runs:
-                try:
-                    runs = await self._merge_round(runs)
-                except asyncpg.UniqueViolationError:
-                    self._copy_from = time.monotonic() + _COPY_PAUSE_SECONDS
+            await self._merge(task_ids, runs)
         except (asyncpg.DataError, asyncpg.ProgramLimitExceededError) as error:
-            if len(runs) == 1:
-                _log.warning("run_refused", task_id=next(iter(runs)), error=describe_error(error))
+            if len(task_ids) == 1:
+                _log.warning("run_refused", task_id=task_ids[0], error=describe_error(error))
                 return 1
-            items = list(runs.items())
-            return await self._write_runs(dict(items[::2])) + await self._write_runs(dict(items[1::2]))
+            return await self._write_runs(task_ids[::2], runs) + await self._write_runs(task_ids[1::2], runs)
         return 0
 
-    async def _merge_round(self, runs: dict[str, News]) -> dict[str, News]:
-        """Returns the runs that somebody else wrote first."""
-        task_ids = sorted(runs)
-        async with self._database.transaction() as connection:
-            await connection.execute(_runs["prepare"])
-            stored = {row[0]: Stored(*row) for row in await connection.fetch(_runs["read_runs"], task_ids)}
-            new: dict[str, Merged] = {}
-            changed: dict[str, Merged] = {}
-            for task_id in task_ids:
-                before = stored.get(task_id)
-                if merged := merge(task_id, runs[task_id], before):
-                    (changed if before else new)[task_id] = merged
-            outrun = await self._insert(connection, new) if new else set()
-            if changed:
-                read = [stored[task_id] for task_id in changed]
-                rows = [row for row, _ in changed.values()]
-                updated = await update_runs(connection, read, rows)
-                if len(updated) < len(changed):
-                    outrun |= changed.keys() - updated
-            written = (new | changed).items()
-            if tallies := [
-                each for task_id, (_, change) in written if task_id not in outrun for each in change
-            ]:
-                await connection.execute(_runs["add_tallies"], msgpack.packb(tallies))
-        return {task_id: runs[task_id] for task_id in outrun}
-
-    async def _insert(self, connection: Connection, new: dict[str, Merged]) -> set[str]:
-        rows = [row for row, _ in new.values()]
-        if time.monotonic() >= self._copy_from:
-            await copy_runs(connection, rows)
-            return set()
-        return set(new.keys() - await insert_runs(connection, rows))
+    async def _merge(self, task_ids: list[str], runs: dict[str, News]) -> None:
+        store = self._store
+        async with self._database.connection() as connection:
+            await store.load_filters(connection)
+            async with connection.transaction():
+                await store.begin(connection)
+                stored = await store.find(connection, task_ids)
+                new: list[tuple[Any, ...]] = []
+                changed = []
+                tallies: list[tuple[Any, ...]] = []
+                for task_id in task_ids:
+                    news = runs[task_id]
+                    if found := stored.get(task_id):
+                        if row := merge(task_id, news, found.row, tallies):
+                            changed.append((found, row))
+                    elif first := merge_plain(task_id, news, tallies) or merge(task_id, news, None, tallies):
+                        new.append(first)
+                await store.write(connection, new, changed)
+                if tallies:
+                    await connection.execute(_progress["add_tallies"], msgpack.packb(tallies))

@@ -9,6 +9,7 @@ from queuescope.sampler.alerts.outbox import delivering
 from queuescope.sampler.doctor.job import Doctor
 from queuescope.sampler.jobs.cancels import CancelResender, StoredCancels
 from queuescope.sampler.jobs.flows import refresh_flows
+from queuescope.sampler.jobs.history import convert_old_runs, tend_segments
 from queuescope.sampler.jobs.lost_runs import LostRunFinder
 from queuescope.sampler.jobs.pauses import PauseKeeper
 from queuescope.sampler.jobs.retention import prune
@@ -66,4 +67,6 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
         "check_alerts", min(poll_seconds, 5), Evaluation(settings, database, broker, queues).check_rules
     )
     yield repeat("merge_rollups", 60, partial(merge_old_rollups, database))
+    yield repeat("tend_segments", 10, partial(tend_segments, settings, database))
+    yield repeat("convert_runs", 60, partial(convert_old_runs, database))
     yield repeat("prune", 600, partial(prune, settings, database))

@@ -78,6 +78,7 @@ class Settings(SignInSettings):
     worker_silence_seconds: Annotated[float, Field(ge=1, le=86_400)] = 60
     queue_sample_retention_days: Annotated[float, Field(ge=0, le=36_500)] = 14
     run_retention_days: Annotated[float, Field(ge=0, le=36_500)] = 30
+    succeeded_run_retention_days: Annotated[float, Field(ge=0, le=36_500)] | None = None
     trash_retention_hours: _NotNegative = 72
 
     queue_browser_show_args: bool = True

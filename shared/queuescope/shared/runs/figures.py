@@ -11,7 +11,7 @@ from queuescope.shared.base.resources import load_queries
 from queuescope.shared.runs.percentiles import Percentiles, approximate_percentiles, exact_percentiles
 
 EXACT_RUNS = 50_000
-COUNTS = ("sent", "started", "succeeded", "failed", "revoked", "rejected")
+COUNTS = ("sent", "started", "succeeded", "failed", "revoked", "rejected", "retried")
 DURATIONS = ("wait", "broker_wait", "buffer_wait", "runtime")
 
 _queries = load_queries(__file__, "rollups")
@@ -24,6 +24,8 @@ class RunFigures(BaseModel):
     failed: int
     revoked: int
     rejected: int
+    # Attempts that ended in a retry. The other counts are of runs.
+    retried: int = 0
     wait: Percentiles
     broker_wait: Percentiles
     buffer_wait: Percentiles

@@ -1,35 +1,17 @@
-"""Every change to the `runs` table. They stand together because they must lock rows in the same order."""
+"""What Queuescope itself notes on runs: an operation's effect, a restore, a cancel or a verdict."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from queuescope.shared.base.database import Connection, Database
 from queuescope.shared.base.resources import load_queries
+from queuescope.shared.runs.store import LIVE, lock_runs, on_table
 
-# In the order of the merged_run type.
-COLUMNS = (
-    "task_id", "first_seen_at", "last_event_at", "search_text", "task_name", "queue", "queue_named_at",
-    "status", "marked_at", "worker", "retries", "eta", "sent_at", "received_at", "started_at", "finished_at",
-    "runtime_seconds", "wait_seconds", "buffer_wait_seconds", "root_id", "parent_id", "args", "kwargs",
-    "result", "exception", "traceback", "history",
-)  # fmt: skip
-# A value for each of COLUMNS.
-Row = tuple[Any, ...]
 # What an operation did to the messages of a chunk.
 Change = Literal["remove", "undo", "move", "cancel"]
 
 _queries = load_queries(__file__, "writes")
-
-
-class RowVersion(Protocol):
-    """PostgreSQL's `ctid` and `xmin` of a row that was read."""
-
-    @property
-    def place(self) -> tuple[int, int]: ...
-
-    @property
-    def version(self) -> int: ...
 
 
 class SeenRun(Protocol):
@@ -45,22 +27,15 @@ class SeenRun(Protocol):
 Seen = TypeVar("Seen", bound=SeenRun)
 
 
-async def copy_runs(connection: Connection, rows: Sequence[Row]) -> None:
-    """Much cheaper than `insert_runs`, but fails whole if one of the runs exists."""
-    await connection.copy_records_to_table("runs", records=rows, columns=COLUMNS)
+async def _prepare_marks(connection: Connection, task_ids: Sequence[str]) -> None:
+    """Takes the writers' lock, and brings into `live_runs` those of the runs that are stored elsewhere."""
+    await lock_runs(connection)
+    if elsewhere := await connection.fetchval(_queries["not_live"], task_ids):
+        await connection.execute(on_table(_queries["reopen"], LIVE), elsewhere)
 
 
-async def insert_runs(connection: Connection, rows: Sequence[Row]) -> list[str]:
-    """Returns the ids of the runs that did not exist yet."""
-    inserted: list[str] = await connection.fetchval(_queries["insert_runs"], rows)
-    return inserted
-
-
-async def update_runs(connection: Connection, read: Sequence[RowVersion], rows: Sequence[Row]) -> list[str]:
-    """Returns the ids of the runs that had not changed since they were read."""
-    places, versions = [each.place for each in read], [each.version for each in read]
-    updated: list[str] = await connection.fetchval(_queries["update_runs"], places, versions, rows)
-    return updated
+def _count(status: str) -> int:
+    return int(status.rpartition(" ")[2])
 
 
 async def mark_chunk(
@@ -73,27 +48,35 @@ async def mark_chunk(
     target: str | None,
 ) -> int:
     """Applies a chunk of an operation on `queue`, and returns how many runs changed. Only a move has a target."""
+    await _prepare_marks(
+        connection, await connection.fetchval(_queries["ids_of_chunk"], operation_id, number)
+    )
     arguments = (target, change, queue) if change == "move" else (queue, change)
     query = _queries["mark_chunk"] + _queries[f"on_{change}"]
-    status = await connection.execute(query, operation_id, number, *arguments)
-    return int(status.rpartition(" ")[2])
+    return _count(await connection.execute(query, operation_id, number, *arguments))
 
 
 async def mark_queued(connection: Connection, queues: Mapping[Seen, str], restored_at: datetime) -> None:
     """`queues` says where each run's message was restored to."""
     ids, event_times = [run.task_id for run in queues], [run.last_event_at for run in queues]
+    await _prepare_marks(connection, ids)
     await connection.execute(_queries["mark_queued"], ids, list(queues.values()), event_times, restored_at)
 
 
 async def request_cancels(database: Database, task_ids: Sequence[str]) -> None:
     """Stamps the runs and stores the cancels, in one statement."""
-    await database.execute(_queries["request_cancels"], task_ids)
+    async with database.transaction() as connection:
+        await _prepare_marks(connection, task_ids)
+        await connection.execute(_queries["request_cancels"], task_ids)
 
 
-async def mark_lost(database: Database, runs: Sequence[SeenRun]) -> int:
-    ids, event_times = [run.task_id for run in runs], [run.last_event_at for run in runs]
-    return await database.execute(_queries["mark_lost"], ids, event_times)
-
-
-async def delete_expired(database: Database, older_than_seconds: float, most_rows: int) -> int:
-    return await database.execute(_queries["delete_expired"], older_than_seconds, most_rows)
+async def mark_ended(
+    database: Database, status: Literal["lost", "unknown"], reasons: Mapping[Seen, str]
+) -> int:
+    """Gives unfinished runs a verdict, each with its reason, and returns how many took it."""
+    ids, event_times = [run.task_id for run in reasons], [run.last_event_at for run in reasons]
+    async with database.transaction() as connection:
+        await _prepare_marks(connection, ids)
+        return _count(
+            await connection.execute(_queries["mark_ended"], status, ids, event_times, list(reasons.values()))
+        )

@@ -8,16 +8,8 @@ from aiohttp import web
 
 from queuescope.api.features.operations.cancel_models import BulkCancel
 from queuescope.api.features.operations.run_cancels import cancel_many
-from queuescope.api.features.runs.finding import (
-    UNFINISHED,
-    Run,
-    RunFilter,
-    RunQuery,
-    Status,
-    find_runs,
-    find_runs_by_id,
-    read_run,
-)
+from queuescope.api.features.runs.finding import RunFilter, RunQuery, find_runs, find_runs_by_id, read_run
+from queuescope.api.features.runs.models import UNFINISHED, Attempt, Run, Status
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
@@ -81,7 +73,7 @@ async def task_page(call: Call, query: OneTask) -> web.Response:
         call,
         "task",
         run=run,
-        steps=timeline(run),
+        timelines=[(attempt, timeline(run, attempt)) for attempt in run.attempts],
         is_unfinished=run.status in UNFINISHED,
         gaps=[gap for gap in gaps if not run.finished_at or gap.start < run.finished_at],
     )
@@ -99,18 +91,53 @@ async def cancel(call: Call, query: RunFilter, form: CancelForm) -> web.Response
     return render(call, "sheets/cancel", result=result, wanted=wanted, task_ids=form.task_ids, names=names)
 
 
-def timeline(run: Run) -> list[Step]:
-    waited = "" if run.wait_seconds is None else f"waited {duration(run.wait_seconds)} before starting"
-    if run.broker_wait_seconds is not None and run.buffer_wait_seconds is not None:
-        on_broker, in_buffer = duration(run.broker_wait_seconds), duration(run.buffer_wait_seconds)
-        waited += f": {on_broker} on the broker, {in_buffer} in the worker's buffer"
-    ran = "" if run.runtime_seconds is None else f"ran for {duration(run.runtime_seconds)}"
+def timeline(run: Run, attempt: Attempt) -> list[Step]:
+    sent, received, started, ended = (
+        attempt.sent_at,
+        attempt.received_at,
+        attempt.started_at,
+        attempt.finished_at,
+    )
+    is_last = attempt is run.attempts[-1]
+    ran = (ended - started).total_seconds() if started and ended else None
+    if ended == run.finished_at and run.runtime_seconds is not None:
+        ran = run.runtime_seconds
+    sending = f"to {run.queue}" if run.queue and is_last else ""
+    if attempt.requested_by:
+        sending += f" at the request of {attempt.requested_by}"
+    outcome = attempt.outcome or ""
     steps = [
-        (run.sent_at, "Sent", "", f"to {run.queue}" if run.queue else ""),
-        (run.received_at, "Received", "", f"by {run.worker}" if run.worker else ""),
-        (run.eta, "Due", "", "its ETA"),
-        (run.started_at, "Started", "started", waited),
-        (run.cancel_requested_at, "Cancel requested", "warning", ""),
-        (run.finished_at, run.status.capitalize(), run.status, ran),
+        (sent, "Sent", "", sending),
+        (received, "Received", "", f"by {attempt.worker}" if attempt.worker else ""),
+        (attempt.eta, "Due", "", "its ETA"),
+        (started, "Started", "started", _waited(attempt)),
+        (is_last and run.cancel_requested_at, "Cancel requested", "warning", ""),
+        (
+            ended or (is_last and outcome == run.status and run.finished_at),
+            outcome.capitalize(),
+            outcome,
+            "" if ran is None else f"ran for {duration(ran)}",
+        ),
     ]
-    return sorted((Step(at, *rest) for at, *rest in steps if at), key=lambda step: step.at)
+    return sorted(
+        (Step(at, *rest) for at, *rest in steps if isinstance(at, datetime)), key=lambda step: step.at
+    )
+
+
+def _waited(attempt: Attempt) -> str:
+    started = attempt.started_at
+
+    def since(*moments: datetime | None) -> float:
+        return max((started - max(filter(None, moments))).total_seconds(), 0) if started else 0
+
+    if not attempt.sent_at:
+        buffered = attempt.received_at and duration(since(attempt.received_at, attempt.eta))
+        return f"waited {buffered} in the worker's buffer" if buffered else ""
+    wait = since(attempt.sent_at, attempt.eta)
+    waited = f"waited {duration(wait)} before starting"
+    if attempt.received_at:
+        in_buffer = since(attempt.sent_at, attempt.eta, attempt.received_at)
+        waited += (
+            f": {duration(wait - in_buffer)} on the broker, {duration(in_buffer)} in the worker's buffer"
+        )
+    return waited

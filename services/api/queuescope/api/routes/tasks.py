@@ -1,6 +1,7 @@
 """Runs: one for each task id."""
 
-from queuescope.api.features.runs.finding import Run, RunPage, RunQuery, find_runs, read_run
+from queuescope.api.features.runs.finding import RunPage, RunQuery, find_runs, read_run
+from queuescope.api.features.runs.models import Run
 from queuescope.api.web.context import Call
 from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.roles import Role

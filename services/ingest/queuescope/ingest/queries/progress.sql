@@ -36,3 +36,11 @@ ON CONFLICT (id) DO UPDATE SET
 
 -- name: remove_replica
 DELETE FROM ingest_replicas WHERE id = $1;
+
+-- name: add_tallies
+INSERT INTO tallies (body) VALUES ($1);
+
+-- name: consumed_queues
+SELECT name, jsonb_path_query_array(report, '$.queues[*].name') AS queues,
+       coalesce(report #> '{config,routes}', '[]') AS routes
+FROM workers WHERE replied_at > now() - interval '1 hour' AND jsonb_typeof(report -> 'queues') = 'array';

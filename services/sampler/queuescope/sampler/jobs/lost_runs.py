@@ -14,7 +14,7 @@ from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.held.observation import Observation
 from queuescope.shared.runs.ingest_status import read_ingest_status
-from queuescope.shared.runs.writes import mark_lost
+from queuescope.shared.runs.writes import mark_ended
 
 # Deeper queues are not searched; their runs wait until the queue is shorter.
 _DEEPEST_SEARCH = 2_000
@@ -134,7 +134,8 @@ class LostRunFinder:
         if not suspects:
             self._resume_at = runs[-1].first_seen_at if len(runs) == _RUNS_PER_SWEEP else None
         if lost:
-            _log.info("runs_lost", count=await mark_lost(self._database, lost))
+            reasons = dict.fromkeys(lost, "It was found neither on the broker nor with a worker.")
+            _log.info("runs_lost", count=await mark_ended(self._database, "lost", reasons))
 
     def _searchable(self, ready: int | None) -> bool:
         return ready is not None and ready <= (_DEEPEST_SEARCH if self._broker.peek else 0)

@@ -8,11 +8,15 @@ from pydantic import BaseModel
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.settings import Settings
-from queuescope.shared.runs.writes import delete_expired
+from queuescope.shared.runs.pruning import prune_runs
+from queuescope.shared.runs.segments import file_away_marked_runs, retention_seconds
 
 _BATCH_ROWS = 5_000
 # A row of the trash holds up to a few megabytes.
 _TRASH_BATCH_ROWS = 50
+# Prometheus reads a series that comes back as a counter that was reset. A weekly task's must last.
+_IDLE_COUNTER_DAYS = 8
+_MOST_COUNTERS = 2_000
 _DAY_SECONDS = 86_400
 
 _queries = load_queries(__file__, "retention")
@@ -30,10 +34,15 @@ async def prune(settings: Settings, database: Database) -> Pruned:
     sample_days, run_days = settings.queue_sample_retention_days, settings.run_retention_days
     pruned = Pruned(
         samples_deleted=await delete("queue_samples", sample_days),
-        runs_deleted=await _in_batches(partial(delete_expired, database), run_days, _BATCH_ROWS),
+        runs_deleted=await prune_runs(database, retention_seconds(settings)),
     )
+    await file_away_marked_runs(database)
     await delete("broker_samples", sample_days)
     await delete("rollups", run_days)
+    await delete("counters", min(run_days or _IDLE_COUNTER_DAYS, _IDLE_COUNTER_DAYS))
+    await _in_batches(
+        partial(database.execute, _queries["surplus_counters"], _MOST_COUNTERS), 1 / 24, _BATCH_ROWS
+    )
     await delete("alert_incidents", run_days)
     await delete("trash", settings.trash_retention_hours / 24, _TRASH_BATCH_ROWS)
     await delete("operations", run_days)

@@ -18,7 +18,7 @@ SELECT name AS queue, since, true AS partial
 FROM unnest($1::text[], $2::bigint[]) AS ready (name, depth), LATERAL (
     SELECT min(first_seen_at) AS since FROM (
         SELECT first_seen_at FROM runs WHERE status = 'queued' AND queue = name COLLATE "C"
-        ORDER BY first_seen_at DESC LIMIT depth
+        ORDER BY first_seen_minute DESC, first_seen_at DESC LIMIT depth
     ) AS newest
 ) AS oldest
 WHERE since IS NOT NULL;

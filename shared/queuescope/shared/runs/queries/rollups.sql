@@ -5,7 +5,7 @@ WHERE ends_at = (SELECT min(ends_at) FROM rollups WHERE ends_at > $1);
 -- name: sums
 SELECT CASE WHEN $2 THEN queue ELSE task_name END AS name,
        sum(sent) AS sent, sum(started) AS started, sum(succeeded) AS succeeded, sum(failed) AS failed,
-       sum(revoked) AS revoked, sum(rejected) AS rejected,
+       sum(revoked) AS revoked, sum(rejected) AS rejected, sum(retried) AS retried,
        string_agg(wait, '') AS wait, string_agg(broker_wait, '') AS broker_wait,
        string_agg(buffer_wait, '') AS buffer_wait, string_agg(runtime, '') AS runtime
 FROM rollups
@@ -26,5 +26,6 @@ SELECT coalesce(CASE WHEN $2 THEN queue ELSE task_name END, '') AS name,
        string_agg(float8send(coalesce(wait_seconds, 'NaN')) || float8send(coalesce(buffer_wait_seconds, 'NaN'))
                   || float8send(coalesce(runtime_seconds, 'NaN')), '') AS durations
 FROM runs
-WHERE coalesce(queue, '') = ANY($3::text[]) AND started_at >= $1 AND ($4::text IS NULL OR task_name = $4)
+WHERE (queue = ANY($3::text[]) OR '' = ANY($3) AND queue IS NULL)
+  AND started_at >= $1 AND ($4::text IS NULL OR task_name = $4)
 GROUP BY 1;

@@ -7,7 +7,7 @@ SELECT coalesce(task_name, '') AS task_name,
            || float8send(coalesce(wait_seconds, 'NaN')), '') AS timings
 FROM (
     SELECT task_name, started_at, finished_at, runtime_seconds, wait_seconds FROM runs
-    WHERE coalesce(queue, '') = $1 AND started_at >= $2 AND status IN ('succeeded', 'failed')
+    WHERE (queue = $1 OR $1 = '' AND queue IS NULL) AND started_at >= $2 AND status IN ('succeeded', 'failed')
     ORDER BY started_at DESC
     LIMIT $3
 ) AS finished

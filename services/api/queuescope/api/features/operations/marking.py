@@ -2,8 +2,6 @@
 
 import asyncio
 
-import asyncpg
-
 from queuescope.api.features.operations.journal import Job
 from queuescope.api.features.operations.kinds import KINDS
 from queuescope.shared.base.resources import load_queries
@@ -34,15 +32,9 @@ async def mark_runs_meanwhile(job: Job) -> None:
 async def _mark_chunks(job: Job) -> None:
     change = KINDS[job.kind].run_change
     while True:
-        try:
-            async with job.context.database.transaction() as connection:
-                number = await connection.fetchval(_queries["claim_chunk"], job.id)
-                if number is None:
-                    return
-                changed = await mark_chunk(
-                    connection, job.id, number, change, queue=job.queue, target=job.target
-                )
-                await connection.execute(_queries["count"], job.id, changed)
-        except asyncpg.DeadlockDetectedError:
-            # Ingest inserts the new runs before it updates the others, which is not quite our order.
-            continue
+        async with job.context.database.transaction() as connection:
+            number = await connection.fetchval(_queries["claim_chunk"], job.id)
+            if number is None:
+                return
+            changed = await mark_chunk(connection, job.id, number, change, queue=job.queue, target=job.target)
+            await connection.execute(_queries["count"], job.id, changed)

@@ -13,7 +13,9 @@ from queuescope.api.features.operations.held_cancels import expire_held
 from queuescope.api.features.operations.models import Action, BulkAction
 from queuescope.api.features.operations.reports import list_task_ids
 from queuescope.api.features.operations.requests import WAIT_SECONDS, check_action
-from queuescope.api.features.runs.finding import UNFINISHED, RunFilter, filter_arguments, matching_query
+from queuescope.api.features.runs.finding import RunFilter, filter_arguments
+from queuescope.api.features.runs.matching import matching_query
+from queuescope.api.features.runs.models import UNFINISHED
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import PageQuery
 from queuescope.shared.base.errors import Conflict, InvalidInput, NotFound, QueuescopeError

@@ -6,68 +6,17 @@ from datetime import datetime
 from typing import Annotated, Any
 
 import orjson
-from asyncpg import Record
 from pydantic import AfterValidator, BaseModel, Field
 
+from queuescope.api.features.runs.matching import EXACT_TOTAL, estimate, matching_query, queries
+from queuescope.api.features.runs.models import Run, Status, run_in
+from queuescope.api.features.runs.search_terms import search_terms
+from queuescope.api.features.runs.searching import Cursor, Found, Place, search_runs
 from queuescope.api.web.context import Context
-from queuescope.api.web.inputs import Choice, EndMoment, Input, Moment, parse_moment
+from queuescope.api.web.inputs import EndMoment, Input, Moment, parse_moment
 from queuescope.shared.base.errors import InvalidInput, NotFound
 from queuescope.shared.base.masking import storable
-from queuescope.shared.base.resources import load_queries
 from queuescope.shared.protocol.messages import label
-
-# Counting stops here, and the planner's estimate takes over.
-EXACT_TOTAL = 1_000
-# A search tries the newest runs first, because reading all of them takes a scan.
-_NEWEST_SEARCHED = (2_000, 20_000)
-
-_queries = load_queries(__file__, "runs")
-
-
-def matching_query(query: str) -> str:
-    return _queries["matching"] + query
-
-
-class Status(Choice):
-    QUEUED = "queued"
-    STARTED = "started"
-    RETRIED = "retried"
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    REVOKED = "revoked"
-    REJECTED = "rejected"
-    LOST = "lost"
-
-
-UNFINISHED = (Status.QUEUED, Status.STARTED, Status.RETRIED)
-
-
-class Run(BaseModel):
-    task_id: str
-    task_name: str | None
-    status: Status
-    queue: str | None
-    worker: str | None
-    args: str | None
-    kwargs: str | None
-    result: str | None
-    exception: str | None
-    traceback: str | None
-    retries: int
-    eta: datetime | None
-    first_seen_at: datetime
-    sent_at: datetime | None
-    received_at: datetime | None
-    started_at: datetime | None
-    finished_at: datetime | None
-    runtime_seconds: float | None
-    wait_seconds: float | None
-    broker_wait_seconds: float | None
-    buffer_wait_seconds: float | None
-    root_id: str | None
-    parent_id: str | None
-    cancel_requested_at: datetime | None
-
 
 Trimmed = Annotated[str, AfterValidator(str.strip), Field(max_length=500)]
 
@@ -77,7 +26,11 @@ class RunFilter(Input):
     task_name: Trimmed | None = None
     queue: str | None = None
     worker: Trimmed | None = None
-    q: Trimmed | None = Field(None, description="Part of the id, name, shown arguments or exception.")
+    q: Trimmed | None = Field(
+        None,
+        description="A whole number, a task id or its first 8 characters or more, "
+        "or any part of the name, the shown arguments or an attempt's exception.",
+    )
     date_from: Moment | None = Field(None, description="Dates apply to when a run was first seen.")
     date_to: EndMoment | None = None
 
@@ -93,6 +46,9 @@ class RunPage(BaseModel):
     total: int
     total_is_estimate: bool
     next_cursor: str | None
+    searched_back_to: datetime | None = Field(
+        description="Set when a search stopped short of the oldest run. `next_cursor` goes further back."
+    )
 
 
 def filter_arguments(context: Context, wanted: RunFilter) -> list[Any]:
@@ -104,7 +60,7 @@ def filter_arguments(context: Context, wanted: RunFilter) -> list[Any]:
         wanted.task_name or None,
         wanted.queue or None,
         wanted.worker or None,
-        wanted.q.lower() if wanted.q else None,
+        search_terms(wanted.q) if wanted.q else None,
         wanted.date_from,
         wanted.date_to,
         context.settings.queue_browser_show_args,
@@ -112,8 +68,9 @@ def filter_arguments(context: Context, wanted: RunFilter) -> list[Any]:
 
 
 async def find_runs_by_id(context: Context, task_ids: Collection[str]) -> dict[str, Run]:
-    rows = await context.database.fetch(_queries["by_id"], list(task_ids))
-    return {row["task_id"]: _run(context, row) for row in rows}
+    rows = await context.database.fetch(queries["by_id"], list(task_ids))
+    shows_args = context.settings.queue_browser_show_args
+    return {row["task_id"]: run_in(row, shows_waiting_args=shows_args) for row in rows}
 
 
 async def read_run(context: Context, task_id: str) -> Run:
@@ -128,73 +85,44 @@ async def find_runs(context: Context, query: RunQuery) -> RunPage:
     if query.cursor and query.offset:
         raise InvalidInput("Give either offset or cursor, not both.")
     arguments = filter_arguments(context, query)
-    # One more than asked for tells whether there is a next page.
-    page = (*_read_cursor(query.cursor), query.limit + 1, query.offset)
-    find = _search if query.q else _list
-    task_ids, total, is_estimate = await find(context, arguments, page)
-    runs = await find_runs_by_id(context, task_ids[: query.limit])
-    items = [runs[task_id] for task_id in task_ids if task_id in runs]
-    more = len(task_ids) > query.limit and items
+    cursor = _read_cursor(query.cursor)
+    if query.q:
+        found = await search_runs(context.database, query.q, arguments, cursor, query.limit, query.offset)
+    else:
+        found = await _list(context, arguments, cursor, query)
+    runs = await find_runs_by_id(context, found.task_ids)
     return RunPage(
-        items=items,
-        total=total,
-        total_is_estimate=is_estimate,
-        next_cursor=_cursor_after(items[-1]) if more else None,
+        items=[runs[task_id] for task_id in found.task_ids if task_id in runs],
+        total=found.total,
+        total_is_estimate=found.total_is_estimate,
+        next_cursor=_cursor_text(found.next) if found.next else None,
+        searched_back_to=found.searched_back_to,
     )
 
 
-async def _list(context: Context, arguments: list[Any], page: tuple[Any, ...]) -> tuple[list[str], int, bool]:
+async def _list(context: Context, arguments: list[Any], cursor: Cursor | None, query: RunQuery) -> Found:
     database = context.database
-    task_ids, total = (
-        await database.fetch(matching_query(_queries["page"]), *arguments, *page, EXACT_TOTAL + 1)
-    )[0]
-    if total <= EXACT_TOTAL:
-        return task_ids, total, False
-    return task_ids, max(await _estimate(context, arguments), total), True
+    # One more than asked for tells whether there is a next page.
+    page = (*(cursor.after if cursor else (None, None)), query.limit + 1, query.offset, EXACT_TOTAL + 1)
+    times, task_ids, total = (await database.fetch(matching_query(queries["page"]), *arguments, *page))[0]
+    places = list(map(Place, times or (), task_ids or ()))
+    following = Cursor(places[query.limit - 1]) if len(places) > query.limit else None
+    is_estimate = total > EXACT_TOTAL
+    if is_estimate:
+        total = max(await estimate(database, arguments), total)
+    return Found([each.task_id for each in places[: query.limit]], total, is_estimate, following)
 
 
-async def _estimate(context: Context, arguments: list[Any]) -> int:
-    plan = await context.database.fetchval(_queries["explain"] + matching_query(_queries["all"]), *arguments)
-    return int(orjson.loads(plan)[0]["Plan"]["Plan Rows"])
+def _cursor_text(cursor: Cursor) -> str:
+    fields = [*cursor.after, cursor.passed, cursor.has_passed_ids]
+    return base64.urlsafe_b64encode(orjson.dumps(fields)).decode().rstrip("=")
 
 
-async def _search(
-    context: Context, arguments: list[Any], page: tuple[Any, ...]
-) -> tuple[list[str], int, bool]:
-    database = context.database
-    unsearched = [*arguments[:4], None, *arguments[5:]]
-    search = matching_query(_queries["search"])
-    for count in _NEWEST_SEARCHED:
-        since = await database.fetchval(
-            matching_query(_queries["start_of_newest"]), *unsearched, *page[:2], count
-        )
-        if not since:
-            break
-        newest = [*arguments[:5], since, *arguments[6:]]
-        task_ids, found = (await database.fetch(search, *newest, *page, False))[0]
-        if len(task_ids) == page[2]:
-            scale = max(await _estimate(context, unsearched) / count, 1)
-            return task_ids, round(found * scale), True
-    task_ids, total = (await database.fetch(search, *arguments, *page, True))[0]
-    return task_ids, total, False
-
-
-def _run(context: Context, row: Record) -> Run:
-    run = Run(**row)
-    if not context.settings.queue_browser_show_args and run.started_at is None:
-        run.args = run.kwargs = None
-    return run
-
-
-def _cursor_after(run: Run) -> str:
-    return base64.urlsafe_b64encode(orjson.dumps([run.first_seen_at, run.task_id])).decode().rstrip("=")
-
-
-def _read_cursor(cursor: str | None) -> tuple[datetime | None, str | None]:
-    if not cursor:
-        return None, None
+def _read_cursor(text: str | None) -> Cursor | None:
+    if not text:
+        return None
     try:
-        seen_at, task_id = orjson.loads(base64.urlsafe_b64decode(cursor.strip() + "=="))
-        return parse_moment(seen_at), storable(task_id)
+        seen_at, task_id, passed, has_passed_ids = orjson.loads(base64.urlsafe_b64decode(text.strip() + "=="))
+        return Cursor(Place(parse_moment(seen_at), storable(task_id)), int(passed), bool(has_passed_ids))
     except (ValueError, TypeError, AttributeError):
         raise InvalidInput("The cursor is not one that this API gave out.") from None

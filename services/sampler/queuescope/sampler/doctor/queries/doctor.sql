@@ -27,9 +27,14 @@ GROUP BY worker, task_name;
 -- name: heard
 -- A retry clears a run's start, and a run's queue can be wrong, so `started` alone would miss some.
 SELECT name FROM unnest($2::text[]) AS name
-WHERE EXISTS (SELECT FROM runs WHERE worker = name COLLATE "C" AND first_seen_at >= $1);
+WHERE EXISTS (
+    SELECT FROM runs
+    WHERE worker = name COLLATE "C" AND first_seen_at >= $1 AND first_seen_minute > $1::timestamptz - interval '1 minute'
+);
 
 -- name: moved_away
 -- The task names whose latest run went to another queue.
 SELECT name FROM unnest($2::text[]) AS name
-WHERE (SELECT queue FROM runs WHERE task_name = name COLLATE "C" ORDER BY first_seen_at DESC LIMIT 1) <> $1;
+WHERE (
+    SELECT queue FROM runs WHERE task_name = name COLLATE "C" ORDER BY first_seen_minute DESC, first_seen_at DESC LIMIT 1
+) <> $1;

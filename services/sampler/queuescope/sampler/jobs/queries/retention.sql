@@ -15,6 +15,18 @@ DELETE FROM rollups WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM rollups WHERE ends_at < now() - make_interval(secs => $1) LIMIT $2
 ));
 
+-- name: counters
+DELETE FROM counters WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM counters WHERE updated_at < now() - make_interval(secs => $1) LIMIT $2
+));
+
+-- name: surplus_counters
+-- Task names that are made up on the fly would swell every scrape. This one keeps the $1 latest, whatever their age.
+DELETE FROM counters WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM (SELECT ctid, updated_at FROM counters ORDER BY updated_at DESC OFFSET $1) AS surplus
+    WHERE updated_at < now() - make_interval(secs => $2) LIMIT $3
+));
+
 -- name: alert_incidents
 DELETE FROM alert_incidents WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM alert_incidents WHERE resolved_at < now() - make_interval(secs => $1) LIMIT $2

@@ -1,0 +1,134 @@
+"""Searches runs. Ids and numbers are indexed; other text is read newest first, for as long as one answer may take."""
+
+import time
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from queuescope.api.features.runs.matching import (
+    EXACT_TOTAL,
+    FROM,
+    SEARCH,
+    TO,
+    estimate,
+    matching_query,
+    queries,
+    replaced,
+)
+from queuescope.api.features.runs.search_terms import search_terms
+from queuescope.shared.base.database import Database
+from queuescope.shared.protocol.search import Search
+
+# The first stretch is always read. Each is four times the last, up to the longest.
+FIRST_STRETCH_RUNS = 10_000
+_LONGEST_STRETCH_RUNS = 160_000
+READING_SECONDS = 0.25
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Place(NamedTuple):
+    """Where in the list a run is. Later places are older, and compare as less."""
+
+    first_seen_at: datetime
+    task_id: str
+
+
+class Cursor(NamedTuple):
+    after: Place
+    # How many matches lie before it, and whether every run that matches by its id is among them.
+    passed: int = 0
+    has_passed_ids: bool = False
+
+
+@dataclass
+class Found:
+    task_ids: list[str]
+    total: int
+    total_is_estimate: bool
+    next: Cursor | None
+    # Set when the search stopped before it had filled its page. Older runs are yet to be read.
+    searched_back_to: datetime | None = None
+
+
+async def search_runs(
+    database: Database, q: str, arguments: list[Any], cursor: Cursor | None, limit: int, offset: int
+) -> Found:
+    """`arguments` are those of the `matching` query."""
+    wants_ids = not (cursor and cursor.has_passed_ids)
+    arguments = replaced(arguments, {SEARCH: search_terms(q, ids=wants_ids)})
+    if cursor:
+        arguments[TO] = min(cursor.after.first_seen_at, arguments[TO] or cursor.after.first_seen_at)
+    pages = _Pages(database, cursor, limit, offset)
+    by_id: list[Place] = []
+    if Search(q).is_number:
+        if len(matches := await pages.some(arguments)) <= EXACT_TOTAL:
+            return pages.cut(pages.in_order(matches))
+    elif wants_ids:
+        by_id = pages.in_order(await pages.some(replaced(arguments, {SEARCH: search_terms(q, texts=False)})))
+    # Whoever pastes an id waits for that run, and not for the rare text that mentions it.
+    is_lookup = 0 < len(by_id) <= limit and not offset
+    return await pages.read_back(arguments, by_id if is_lookup else [], 0 if is_lookup else READING_SECONDS)
+
+
+@dataclass
+class _Pages:
+    database: Database
+    cursor: Cursor | None
+    limit: int
+    offset: int
+
+    async def some(self, arguments: list[Any]) -> list[Place]:
+        """All the matches, unless there are more than EXACT_TOTAL."""
+        rows = await self.database.fetch(matching_query(queries["some"]), *arguments, EXACT_TOTAL + 1)
+        return list(map(Place._make, rows))
+
+    def in_order(self, matches: list[Place]) -> list[Place]:
+        return sorted((each for each in matches if not self.cursor or each < self.cursor.after), reverse=True)
+
+    def cut(self, matches: list[Place], total: int | None = None) -> Found:
+        _, passed, has_passed_ids = self.cursor or (None, 0, False)
+        end = self.offset + self.limit
+        following = Cursor(matches[end - 1], passed + end, has_passed_ids) if len(matches) > end else None
+        task_ids = [each.task_id for each in matches[self.offset : end]]
+        return Found(task_ids, passed + (len(matches) if total is None else total), False, following)
+
+    async def read_back(self, arguments: list[Any], by_id: list[Place], seconds: float) -> Found:
+        deadline = time.monotonic() + seconds
+        unsearched = replaced(arguments, {SEARCH: None})
+        after = self.cursor.after if self.cursor else (None, None)
+        wanted = self.offset + self.limit + 1
+        matches: list[Place] = []
+        count = read = 0
+        until, stretch = arguments[TO], FIRST_STRETCH_RUNS
+        while True:
+            since = await self.database.fetchval(
+                matching_query(queries["start_of_newest"]), *replaced(unsearched, {TO: until}), stretch
+            )
+            within = replaced(arguments, {FROM: since or arguments[FROM], TO: until})
+            query = matching_query(queries["search"])
+            times, task_ids, found = (
+                await self.database.fetch(query, *within, *after, wanted - len(matches))
+            )[0]
+            matches += map(Place, times or (), task_ids or ())
+            count, read = count + found, read + stretch
+            if not since:
+                return self.cut(matches, count)
+            is_full = len(matches) == wanted
+            # A cursor cannot say how much of an offset is left, so the search goes on until that is used up.
+            if (is_full and count > EXACT_TOTAL) or (
+                time.monotonic() > deadline and len(matches) >= self.offset
+            ):
+                break
+            until, stretch = since - _MICROSECOND, min(stretch * 4, _LONGEST_STRETCH_RUNS)
+        scale = max(await estimate(self.database, unsearched) / read, 1)
+        older_ids = [each for each in by_id if each.first_seen_at < since]
+        guess = count + round(max(count - len(by_id) + len(older_ids), 0) * (scale - 1)) + len(older_ids)
+        takes_ids = bool(by_id) and len(matches) + len(older_ids) < wanted
+        matches += older_ids if takes_ids else []
+        answer = self.cut(matches, guess)
+        answer.total_is_estimate = True
+        if not answer.next:
+            _, passed, has_passed_ids = self.cursor or (None, 0, False)
+            answer.next = Cursor(Place(since, ""), passed + len(matches), has_passed_ids or takes_ids)
+            answer.searched_back_to = since
+        return answer
