@@ -41,16 +41,26 @@ async def _from_fronts(
 ) -> dict[str, Oldest]:
     rows = await database.fetch(_queries["send_times"], [task_id for _, task_id in fronts])
     sent: dict[str | None, datetime] = {row["task_id"]: row["sent_at"] for row in rows}
+    entered: dict[str | None, datetime] = {row["task_id"]: row["entered_at"] for row in rows}
+    first_entered: dict[str, datetime] = {}
     oldest: dict[str, Oldest] = {}
     partial = set()
     for queue, task_id in fronts:
         earlier = before.get(queue)
-        first_seen = earlier.since if earlier and earlier.task_id == task_id else now()
+        first_seen = earlier.front_since if earlier and earlier.task_id == task_id else None
+        first_seen = first_seen or now()
         since = sent.get(task_id, first_seen)
+        entered_at = entered.get(task_id, first_seen)
+        first_entered[queue] = min(first_entered.get(queue, entered_at), entered_at)
         if task_id not in sent:
             partial.add(queue)
         if queue not in oldest or since < oldest[queue].since:
-            oldest[queue] = Oldest(since=since, is_lower_bound=False, task_id=task_id)
+            oldest[queue] = Oldest(since=since, is_lower_bound=False, task_id=task_id, front_since=since)
+    ages = [each.since for each in oldest.values()]
+    for row in await database.fetch(
+        _queries["of_moved_behind"], list(oldest), ages, list(first_entered.values())
+    ):
+        oldest[row["queue"]].since = row["since"]
     for queue in partial:
         oldest[queue].is_lower_bound = True
     return oldest

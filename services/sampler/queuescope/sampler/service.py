@@ -8,7 +8,8 @@ from queuescope.sampler.alerts.evaluation import Evaluation
 from queuescope.sampler.alerts.outbox import delivering
 from queuescope.sampler.doctor.job import Doctor
 from queuescope.sampler.jobs.cancels import CancelResender, StoredCancels
-from queuescope.sampler.jobs.flows import refresh_flows
+from queuescope.sampler.jobs.discovery import QueueFinder
+from queuescope.sampler.jobs.flows import FlowKeeper
 from queuescope.sampler.jobs.history import convert_old_runs, tend_segments
 from queuescope.sampler.jobs.lost_runs import LostRunFinder
 from queuescope.sampler.jobs.pauses import PauseKeeper
@@ -45,7 +46,7 @@ async def serve(settings: Settings) -> None:
 
 def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Coroutine[Any, Any, None]]:
     poll_seconds = settings.worker_poll_interval_seconds
-    queues = QueueReader(settings, database, broker)
+    queues = QueueReader(settings, database, broker, patrols=True)
     watcher = Watcher(settings, database, broker, queues)
     if control := broker.control:
         yield repeat(
@@ -62,7 +63,10 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
     if interval := settings.queue_sample_interval_seconds:
         sampling = Sampling(database, broker, queues, interval)
         yield repeat("sample_depths", min(interval / 5, 1), sampling.sample_when_due)
-    yield repeat("refresh_flows", min(poll_seconds, 4), partial(refresh_flows, database))
+    yield repeat("refresh_flows", min(poll_seconds, 4), FlowKeeper(database, queues).refresh)
+    queue_finder = QueueFinder(database, broker, queues)
+    yield repeat("find_queues", min(poll_seconds, 1), queue_finder.find)
+    yield repeat("forget_queues", poll_seconds, partial(queue_finder.forget_vanished, poll_seconds))
     yield repeat(
         "check_alerts", min(poll_seconds, 5), Evaluation(settings, database, broker, queues).check_rules
     )

@@ -25,6 +25,7 @@ from queuescope.shared.brokers.ports.unacked import UnackedMessages
 from queuescope.shared.protocol.routing import Binding
 from queuescope.shared.protocol.traits import Traits
 
+ONLY_NAMED_QUEUES = "A queue is listed only if the settings, a worker or a task's event names it."
 CONNECT_SECONDS = 2.0
 CALL_SECONDS = 2.8
 # The most message bytes that one call carries.
@@ -37,6 +38,17 @@ class Depth:
     exists: bool | None
     consumers: int | None = None
     reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Interest:
+    """What is known of a queue from elsewhere than the broker."""
+
+    # Settings or workers name it, so it may be declared at any time.
+    is_named: bool = False
+    workers: frozenset[str] = frozenset()
+    # Its runs that are recorded as queued.
+    recorded: int = 0
 
 
 class Broker(ABC):
@@ -89,8 +101,21 @@ class Broker(ABC):
         """The health details and warnings."""
 
     async def discover(self, known: Collection[str], *, thorough: bool) -> set[str]:
-        """Queues that the broker itself names. Only the sampler pays for a thorough look."""
+        """Queues and bindings that one bounded look at the broker shows."""
         return set()
+
+    async def find_queues(self, known: Collection[str]) -> set[str]:
+        """Every queue that the broker has shown so far. The sampler calls this each second, to search on."""
+        return set()
+
+    @property
+    def unlisted_reason(self) -> str | None:
+        """Why `find_queues` may miss queues, if it may."""
+        return f"The {self.transport} transport does not name its queues. {ONLY_NAMED_QUEUES}"
+
+    async def watch_depths(self, queues: Mapping[str, Interest], *, patrols: bool) -> dict[str, Depth]:
+        """For reading again and again: where asking disturbs the broker, this asks only with a reason."""
+        return await self.depths(queues)
 
     def adopt(self, transport_options: Mapping[str, Any]) -> None:
         """Takes the options that workers reported, where the settings leave them open."""

@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 
 from queuescope.shared.protocol.messages import label
 
-# Control, event, reply and delay queues. The rpc result backend names its reply queues with a UUID.
-_INTERNAL_QUEUE = re.compile(
-    r".*\.pidbox|celeryev\..*|queuescope\.events\..*|queuescopereply\w+|amq\..*|celery_delayed_\d+"
-    r"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
-    re.DOTALL,
-)
+_OUR_OWN = re.compile(r"queuescope\..*|queuescopereply\w+.*", re.DOTALL)
+# Control, event and delay queues.
+_INTERNAL_QUEUE = re.compile(r".*\.pidbox|celeryev\..*|amq\..*|celery_delayed_\d+", re.DOTALL)
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # The queues that each worker makes for itself: with worker_direct, and for a Broadcast.
 _ONE_WORKERS_QUEUE = re.compile(r".*@.*(?=\.dq2?$)|(?<=^bcast\.)[0-9a-f-]{36}$")
 _DELAY_DIGITS = re.compile(r"^(?:[01]\.){28}")
@@ -26,8 +24,17 @@ class Binding(NamedTuple):
     queue: str
 
 
+def is_our_own(name: str) -> bool:
+    return bool(_OUR_OWN.fullmatch(name))
+
+
 def is_task_queue(name: str) -> bool:
-    return bool(name) and not _INTERNAL_QUEUE.fullmatch(name)
+    return bool(name) and not _INTERNAL_QUEUE.fullmatch(name) and not is_our_own(name)
+
+
+def has_plain_name(name: str) -> bool:
+    """Whether the name alone shows a task queue. The rpc result backend names its reply queues with a UUID."""
+    return is_task_queue(name) and not _UUID.fullmatch(name)
 
 
 def without_worker(queue: str) -> str:

@@ -1,7 +1,7 @@
 """The queue list: depths read from the broker now, joined with what was recorded."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Literal, get_args
 
@@ -13,7 +13,7 @@ from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.base.readings import SharedReading
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.settings import Settings
-from queuescope.shared.brokers.base import Broker, Depth, deadline
+from queuescope.shared.brokers.base import Broker, Depth, Interest, deadline
 from queuescope.shared.brokers.ports.capability import Unsupported
 from queuescope.shared.protocol.routing import configured_queues, is_task_queue, routed_queues
 from queuescope.shared.queues.snapshots import Flows, Taken, TakenWork, fresh_seconds
@@ -23,6 +23,7 @@ from queuescope.shared.workers.topology import Topology, adopt_topology
 Source = Literal["default", "configured", "routed", "runs", "workers", "broker"]
 
 NO_POLL = "No recent poll of the workers: the sampler is down or cannot reach the broker."
+_NOT_DRAINING = "It is not draining."
 _NO_SAMPLER = "The sampler, which works out waits and rates, is not running."
 _NO_SENT_EVENTS = "No task was recorded on this queue lately. Producers need task_send_sent_event = True."
 
@@ -52,12 +53,19 @@ class QueueState(BaseModel):
     paused: bool
     unknown: dict[str, str] = Field({}, description="For each figure that is null, the reason.")
 
+    @property
+    def is_stalled(self) -> bool:
+        return self.unknown.get("drain_seconds") == _NOT_DRAINING
+
 
 class BrokerState(BaseModel):
     transport: str
     error: str | None
     unsupported: bool
     workers_replied: int | None = Field(description="To the last poll; null when there is no recent one.")
+    unlisted_reason: str | None = Field(
+        None, description="Why the broker may have queues that are not listed."
+    )
 
 
 class QueueList(BaseModel):
@@ -69,7 +77,11 @@ class QueueList(BaseModel):
 
 
 class QueueReader:
-    def __init__(self, settings: Settings, database: Database, broker: Broker) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, broker: Broker, *, patrols: bool = False
+    ) -> None:
+        """`patrols` is for the sampler, which searches the broker for queues and notices those that expire."""
+        self._patrols = patrols
         self._settings = settings
         self._database = database
         self._broker = broker
@@ -85,6 +97,16 @@ class QueueReader:
         topology = await Topology.load(self._database) or Topology()
         sources, _ = await self._known_queues(topology, await self.taken_work(), {})
         return sorted(sources)
+
+    async def depths(self, consumed: Collection[str]) -> dict[str, Depth]:
+        """Of every known queue, and of those that workers have just said they consume."""
+        work, recorded = await self.taken_work(), await self._recorded_queued()
+        sources, _ = await self._known_queues(
+            await Topology.load(self._database) or Topology(), work, recorded
+        )
+        for name in consumed:
+            sources[name].add("workers")
+        return await self._watch_depths(sources, work, recorded)
 
     def forget(self) -> None:
         """Call after changing a queue."""
@@ -105,16 +127,15 @@ class QueueReader:
         topology = await adopt_topology(self._database, self._broker)
         work = await self.taken_work()
         flows = await Flows.load(self._database, fresh_seconds(self._settings))
-        # Counting a deep backlog is slow, so it may take at most a twentieth of the time.
-        recorded = await self._recorded.get(min(20 * self._recorded.last_cost_seconds, 5))
+        recorded = await self._recorded_queued()
         sources, paused = await self._known_queues(topology, work, recorded)
         depths: dict[str, Depth] = {}
         error = None
         try:
             async with deadline(self._broker.address):
-                for name in await self._broker.discover(sources, thorough=False):
+                for name in () if self._patrols else await self._broker.discover(sources, thorough=False):
                     sources[name].add("broker")
-                depths = await self._broker.depths(sources)
+                depths = await self._watch_depths(sources, work, recorded)
         except BrokerUnavailable as failure:
             error = str(failure)
         unread = Depth(None, exists=None, reason=error)
@@ -138,6 +159,7 @@ class QueueReader:
             )
             _add_oldest(state, work)
             _add_flow(state, flows)
+            _add_drain(state, flows)
             queues.append(state)
         return QueueList(
             measured_at=now(),
@@ -146,11 +168,29 @@ class QueueReader:
                 error=error,
                 unsupported=bool(self._broker.unsupported),
                 workers_replied=len(work.workers_replied) if work else None,
+                unlisted_reason=self._broker.unlisted_reason,
             ),
             queues=queues,
             recorded_queued_unassigned=recorded.get(None, 0),
             has_gap=bool(flows and flows.has_gap),
         )
+
+    async def _watch_depths(
+        self, sources: dict[str, set[str]], work: TakenWork | None, recorded: dict[str | None, int]
+    ) -> dict[str, Depth]:
+        interests = {
+            name: Interest(
+                is_named=not known_from <= {"runs", "broker"},
+                workers=frozenset(self.taken(work, name).workers),
+                recorded=recorded.get(name, 0),
+            )
+            for name, known_from in sources.items()
+        }
+        return await self._broker.watch_depths(interests, patrols=self._patrols)
+
+    async def _recorded_queued(self) -> dict[str | None, int]:
+        # Counting a deep backlog is slow, so it may take at most a twentieth of the time.
+        return await self._recorded.get(min(20 * self._recorded.last_cost_seconds, 5))
 
     async def _count_recorded(self) -> dict[str | None, int]:
         return {row["queue"]: row["runs"] for row in await self._database.fetch(_queries["count_queued"])}
@@ -212,10 +252,19 @@ def _add_flow(state: QueueState, flows: Flows | None) -> None:
     if state.in_per_second is None or state.out_per_second is None:
         reason = "Events were missed just now." if flow else _NO_SENT_EVENTS if flows else _NO_SAMPLER
         state.unknown |= dict.fromkeys(("in_per_second", "out_per_second"), reason)
-    elif state.out_per_second > state.in_per_second and state.depth:
-        state.drain_seconds = round(state.depth / (state.out_per_second - state.in_per_second), 1)
+
+
+def _add_drain(state: QueueState, flows: Flows | None) -> None:
+    fall = flows.fall_per_second.get(state.name) if flows else None
     if state.depth == 0:
         state.drain_seconds = 0
-    elif state.drain_seconds is None:
-        reason = state.unknown.get("depth") or state.unknown.get("in_per_second") or "It is not draining."
-        state.unknown["drain_seconds"] = reason
+    elif state.depth is None:
+        state.unknown["drain_seconds"] = state.reason or ""
+    elif state.paused or state.consumers == 0 or fall == 0:
+        state.unknown["drain_seconds"] = _NOT_DRAINING
+    elif fall:
+        state.drain_seconds = round(state.depth / fall, 1)
+    else:
+        state.unknown["drain_seconds"] = (
+            "Its depth has not been watched for long enough." if flows else _NO_SAMPLER
+        )

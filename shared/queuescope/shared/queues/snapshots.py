@@ -33,7 +33,9 @@ class Taken(BaseModel):
 class Oldest(BaseModel):
     since: datetime
     is_lower_bound: bool
+    # Of the oldest message at the front of a list. An older one may have been moved in behind it.
     task_id: str | None = None
+    front_since: datetime | None = None
 
 
 class TakenWork(Snapshot):
@@ -60,5 +62,7 @@ class Flows(Snapshot):
 
     stored_as = "flows"
     queues: dict[str, Flow] = {}
+    # How fast each queue's depth has been falling just now; 0 if it has not.
+    fall_per_second: dict[str, float] = {}
     # Set when events may have been missed in that window.
     has_gap: bool = False

@@ -1,13 +1,11 @@
 """Polls the workers and the broker, from this one place, and shares what it sees through the database."""
 
 import time
-from contextlib import suppress
 from datetime import datetime
 
 from queuescope.sampler.oldest import find_oldest
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
-from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
@@ -67,16 +65,10 @@ class Watcher:
         self._polling_since = self._polling_since or began_at
 
         consumed = [queue for report in poll.reports.values() for queue in report.queues or ()]
-        known = {queue.name for queue in consumed} | set(await self._queues.names())
         broker.adopt(_transport_options(poll, topology))
-        discovered: set[str] = set()
-        # A management API that is down shows in the broker's health, and must not stop the polls.
-        with suppress(BrokerUnavailable):
-            discovered = await broker.discover(known, thorough=True)
-            await database.execute(_queries["keep_only_sightings"], "broker", list(discovered))
-        topology = await self._learn(poll, topology, discovered)
+        topology = await self._learn(poll, topology)
 
-        depths = await broker.depths(known | discovered)
+        depths = await self._queues.depths({queue.name for queue in consumed})
         unacked = await broker.unacked.read() if broker.unacked else None
         await add_holdings(database, broker, poll, before, topology.routes(), unacked)
         await self._store_reports(poll)
@@ -115,12 +107,11 @@ class Watcher:
             reports = [poll.reports[name].model_dump_json() for name in names]
             await self._database.execute(_queries["store_reports"], names, reports, poll.answered_at)
 
-    async def _learn(self, poll: Poll, topology: Topology, discovered: set[str]) -> Topology:
+    async def _learn(self, poll: Poll, topology: Topology) -> Topology:
         reports = [report for _, report in sorted(poll.reports.items())]
         configs = [report.config for report in reports if report.config]
         consumed = [queue for report in reports for queue in report.queues or ()]
         sightings = {
-            *((name, "broker") for name in discovered),
             *((queue.name, "workers") for queue in consumed if not queue.temporary),
             *((name, "routed") for config in configs for name in config.routed_queues),
             *((name, "configured") for config in configs for name in config.configured_queues),

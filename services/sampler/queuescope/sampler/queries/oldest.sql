@@ -1,5 +1,20 @@
 -- name: send_times
-SELECT task_id, sent_at FROM runs WHERE task_id = ANY($1::text[]) AND sent_at IS NOT NULL;
+SELECT task_id, sent_at, greatest(sent_at, to_timestamp(queue_named_at)) AS entered_at
+FROM stored_runs WHERE task_id = ANY($1::text[]) AND sent_at IS NOT NULL;
+
+-- name: of_moved_behind
+-- A moved message joins the back of its new queue, however old it is. It still waits there if it joined
+-- no earlier than the message at the front.
+SELECT name AS queue, moved.since
+FROM unnest($1::text[], $2::timestamptz[], $3::timestamptz[]) AS front (name, sent, entered), LATERAL (
+    SELECT min(sent_at) AS since FROM (
+        SELECT sent_at FROM live_runs
+        WHERE status = 'queued' AND queue = name COLLATE "C" AND first_seen_at < sent AND received_at IS NULL
+          AND sent_at < sent AND to_timestamp(queue_named_at) >= entered
+        ORDER BY first_seen_at LIMIT 100
+    ) AS earliest
+) AS moved
+WHERE moved.since IS NOT NULL;
 
 -- name: of_newest_queued
 SELECT queue, min(sent_at) AS since, count(*) < depth AS partial

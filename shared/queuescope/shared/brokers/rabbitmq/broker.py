@@ -1,33 +1,25 @@
 """The RabbitMQ adapter."""
 
 import asyncio
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
-
-from aio_pika.abc import AbstractConnection
-from aiormq.exceptions import ChannelAccessRefused, ChannelLockedResource, ChannelNotFoundEntity
 
 from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import BrokerAddress
-from queuescope.shared.brokers.base import Broker, Depth
+from queuescope.shared.brokers.base import ONLY_NAMED_QUEUES, Broker, Depth, Interest
 from queuescope.shared.brokers.rabbitmq.browse import RabbitBrowse
 from queuescope.shared.brokers.rabbitmq.census import RabbitCounting
 from queuescope.shared.brokers.rabbitmq.control import RabbitControl
+from queuescope.shared.brokers.rabbitmq.depths import RabbitDepths
 from queuescope.shared.brokers.rabbitmq.edit import RabbitEdit
 from queuescope.shared.brokers.rabbitmq.events import RabbitEvents
 from queuescope.shared.brokers.rabbitmq.foresight import Foresight
 from queuescope.shared.brokers.rabbitmq.identity import RabbitIdentity
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
-from queuescope.shared.brokers.rabbitmq.management import Management
-from queuescope.shared.brokers.rabbitmq.names import wire_name
+from queuescope.shared.brokers.rabbitmq.management import Management, may_hold_tasks
 from queuescope.shared.brokers.rabbitmq.purge import RabbitPurge
-from queuescope.shared.protocol.routing import is_task_queue
 from queuescope.shared.protocol.traits import Traits
-
-_PARALLEL_CHANNELS = 4
-_LONGEST_NAME_BYTES = 255
-UNDECLARED = Depth(0, exists=False, reason="Nobody has declared this queue on RabbitMQ.")
 
 
 class RabbitBroker(Broker):
@@ -44,6 +36,7 @@ class RabbitBroker(Broker):
         self.events = RabbitEvents(self.link, settings.event_exchange)
         url = settings.rabbitmq_management_url
         self.management = Management(url, address.endpoints[0]) if url else None
+        self._depths = RabbitDepths(self.link, self.management)
         self.browse = RabbitBrowse(self, self.link, self.management)
         foresight = Foresight(self.publishing_link, self.management)
         self.counting = RabbitCounting(self, self.link, foresight)
@@ -54,20 +47,26 @@ class RabbitBroker(Broker):
         await asyncio.gather(self.link.close(), self.publishing_link.close(), self.presence_link.close())
 
     async def depths(self, queues: Collection[str]) -> dict[str, Depth]:
-        depths: dict[str, Depth] = {}
-        remaining = iter(queues)
-        async with self.link.attempt() as connection:
-            readers = min(_PARALLEL_CHANNELS, 1 + len(queues) // 10)
-            await asyncio.gather(*(_declare_passively(connection, remaining, depths) for _ in range(readers)))
-        return depths
+        return await self._depths.read(queues)
 
-    async def discover(self, known: Collection[str], *, thorough: bool) -> set[str]:
-        if not (thorough and self.management):
+    async def watch_depths(self, queues: Mapping[str, Interest], *, patrols: bool) -> dict[str, Depth]:
+        return await self._depths.watch(queues, patrols=patrols)
+
+    async def find_queues(self, known: Collection[str]) -> set[str]:
+        if not self.management:
             return set()
-        queues = await self.management.queues()
-        return {
-            queue["name"] for queue in queues if is_task_queue(queue["name"]) and not queue.get("exclusive")
-        }
+        queues = await self.management.listing.get(self.settings.worker_poll_interval_seconds)
+        return {queue["name"] for queue in self._task_queues(queues.values())}
+
+    @property
+    def unlisted_reason(self) -> str | None:
+        if self.management and not self.management.is_down:
+            return None
+        fix = "which is not answering" if self.management else "and rabbitmq_management_url is not set"
+        return f"RabbitMQ names its queues only through its management API, {fix}. {ONLY_NAMED_QUEUES}"
+
+    def _task_queues(self, queues: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [queue for queue in queues if may_hold_tasks(queue, self.settings.event_queue_prefix)]
 
     async def ping(self) -> None:
         async with self.link.channel():
@@ -84,34 +83,10 @@ class RabbitBroker(Broker):
             alarms, queues = await asyncio.gather(self.management.alarms(), self.management.queues())
         except BrokerUnavailable as error:
             return details | {"management": "unreachable"}, [str(error)]
-        unacked = {q["name"]: q.get("messages_unacknowledged") for q in queues if is_task_queue(q["name"])}
+        unacked = {q["name"]: q.get("messages_unacknowledged") for q in self._task_queues(queues)}
         warnings = [
             f"RabbitMQ has a {resource} alarm and blocks every publisher until it clears."
             for resource, raised in alarms.items()
             if raised
         ]
         return details | {"management": "ok", "alarms": alarms, "unacked": unacked}, warnings
-
-
-async def _declare_passively(
-    connection: AbstractConnection, names: Iterator[str], depths: dict[str, Depth]
-) -> None:
-    channel = None
-    for name in names:
-        if not name or len(name.encode()) > _LONGEST_NAME_BYTES:
-            depths[name] = UNDECLARED
-            continue
-        channel = channel or await (await connection.channel(publisher_confirms=False)).get_underlay_channel()
-        try:
-            declared = await channel.queue_declare(wire_name(name), passive=True)
-            depths[name] = Depth(declared.message_count, exists=True, consumers=declared.consumer_count)
-            continue
-        except ChannelNotFoundEntity:
-            depths[name] = UNDECLARED
-        except ChannelLockedResource:
-            depths[name] = Depth(None, exists=True, reason="The queue is exclusive to another connection.")
-        except ChannelAccessRefused:
-            depths[name] = Depth(None, exists=None, reason="The broker user has no permission on this queue.")
-        channel = None  # the broker closed it
-    if channel:
-        await channel.close()

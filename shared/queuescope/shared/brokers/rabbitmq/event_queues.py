@@ -9,6 +9,7 @@ from aiormq.abc import AbstractChannel
 from aiormq.exceptions import ChannelNotFoundEntity, ChannelPreconditionFailed
 from pamqp.commands import Basic, Queue
 
+from queuescope.shared.brokers.rabbitmq.channels import open_channel
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.names import wire_name
 
@@ -17,10 +18,6 @@ _RESTART = "RabbitMQ restarted, and events do not outlast a restart."
 _GONE = "The event queue was gone from RabbitMQ."
 _CLASSIC: dict[str, Any] = {"x-queue-type": "classic", "x-expires": 6 * 3600 * 1000}
 _ONE_MESSAGE: dict[str, Any] = {"x-max-length": 1, "x-overflow": "drop-head"}
-
-
-async def open_channel(connection: AbstractConnection) -> AbstractChannel:
-    return await (await connection.channel(publisher_confirms=False)).get_underlay_channel()
 
 
 async def find_queue(connection: AbstractConnection, name: str) -> Queue.DeclareOk | None:

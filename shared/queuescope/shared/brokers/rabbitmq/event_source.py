@@ -20,8 +20,9 @@ from queuescope.shared.brokers.ports.events import (
     EventSource,
     Intake,
 )
+from queuescope.shared.brokers.rabbitmq.channels import open_channel
 from queuescope.shared.brokers.rabbitmq.event_deliveries import DeliveryTap
-from queuescope.shared.brokers.rabbitmq.event_queues import OVERFLOW, EventQueues, open_channel
+from queuescope.shared.brokers.rabbitmq.event_queues import OVERFLOW, EventQueues
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.protocol.messages import UNREADABLE, decode_body
 

@@ -1,5 +1,8 @@
 """RabbitMQ's optional management API."""
 
+import asyncio
+import time
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -8,9 +11,33 @@ from yarl import URL
 
 from queuescope.shared.base.errors import BrokerUnavailable, InvalidInput
 from queuescope.shared.base.masking import describe_error, mask_url
+from queuescope.shared.base.readings import SharedReading
+from queuescope.shared.protocol.routing import has_plain_name, is_our_own
 
 _PAGE_SIZE = 500
-_COLUMNS = "name,type,messages_ready,messages_unacknowledged,consumers,exclusive"
+_COLUMNS = (
+    "name,type,messages_ready,messages_unacknowledged,consumers,exclusive,"
+    "auto_delete,arguments,effective_policy_definition"
+)
+_CHEAP_SECONDS = 0.2
+_PATIENCE_SECONDS = 1
+_REST_SECONDS = 15
+
+
+def expires_when_unused(queue: Mapping[str, Any]) -> bool:
+    return "x-expires" in (queue.get("arguments") or ()) or "expires" in (
+        queue.get("effective_policy_definition") or ()
+    )
+
+
+def may_hold_tasks(queue: Mapping[str, Any], event_queue_prefix: str) -> bool:
+    name = queue["name"]
+    if queue.get("exclusive") or is_our_own(name) or name.startswith("celery_delayed_"):
+        return False
+    if has_plain_name(name) and not name.startswith(f"{event_queue_prefix}."):
+        return True
+    # Celery's control, event and reply queues delete themselves or their messages. A namesake does not.
+    return not (queue.get("auto_delete") or "x-message-ttl" in (queue.get("arguments") or ()))
 
 
 class Management:
@@ -30,6 +57,9 @@ class Management:
             parsed = parsed.with_user(endpoint.userid or "guest").with_password(endpoint.password or "guest")
         self._root = str(parsed).rstrip("/").removesuffix("/api")
         self._vhost = quote(endpoint.virtual_host or "/", safe="")
+        self.listing = SharedReading(self._read_by_name)
+        self._by_name: dict[str, dict[str, Any]] | None = None
+        self._resting_until = 0.0
 
     async def queues(self) -> list[dict[str, Any]]:
         """Counts lag by some seconds, and are absent on new queues."""
@@ -39,10 +69,33 @@ class Management:
             page = await self._get(
                 f"queues/{self._vhost}?page={number}&page_size={_PAGE_SIZE}&columns={_COLUMNS}"
             )
-            queues += page["items"] if page else ()
-            if not page or number >= page["page_count"]:
+            if page is None:
+                raise self._unavailable("it does not know the virtual host")
+            queues += page["items"]
+            if number >= page["page_count"]:
                 return queues
             number += 1
+
+    async def queues_if_up(self) -> dict[str, dict[str, Any]] | None:
+        """By name. Never takes long, so that depths can still be read while this API is down or slow."""
+        if time.monotonic() < self._resting_until:
+            return None
+        cost = self.listing.last_cost_seconds
+        reading = self.listing.get(0 if cost < _CHEAP_SECONDS else min(5 * cost, 10))
+        try:
+            self._by_name = await asyncio.wait_for(reading, _PATIENCE_SECONDS)
+        except TimeoutError:
+            pass  # the reading goes on, and the next call has its result
+        except BrokerUnavailable:
+            self._by_name, self._resting_until = None, time.monotonic() + _REST_SECONDS
+        return self._by_name
+
+    async def _read_by_name(self) -> dict[str, dict[str, Any]]:
+        return {queue["name"]: queue for queue in await self.queues()}
+
+    @property
+    def is_down(self) -> bool:
+        return time.monotonic() < self._resting_until
 
     async def queue(self, name: str) -> dict[str, Any] | None:
         found: dict[str, Any] | None = await self._get(f"queues/{self._vhost}/{quote(name, safe='')}")

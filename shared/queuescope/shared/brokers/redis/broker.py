@@ -18,6 +18,7 @@ from queuescope.shared.brokers.redis.layout import RedisLayout
 from queuescope.shared.brokers.redis.link import RedisLink
 from queuescope.shared.brokers.redis.peek import RedisPeek
 from queuescope.shared.brokers.redis.purge import RedisPurge
+from queuescope.shared.brokers.redis.sweep import RedisSweep
 from queuescope.shared.brokers.redis.unacked import RedisUnacked
 from queuescope.shared.protocol.traits import Traits
 
@@ -47,6 +48,7 @@ class RedisBroker(Broker):
         self.unacked = unacked = RedisUnacked(self.keys)
         self.purge = RedisPurge(self.keys, unacked)
         self.peek = RedisPeek(self.keys, settings.control_exchange)
+        self._sweep = RedisSweep(self.keys, settings.worker_poll_interval_seconds)
 
     async def close(self) -> None:
         await self.link.close()
@@ -70,6 +72,15 @@ class RedisBroker(Broker):
         await self.keys.discovery.look(self.keys.layout, known, thorough=thorough)
         self.bindings = frozenset(self.keys.discovery.bindings)
         return {binding.queue for binding in self.bindings}
+
+    async def find_queues(self, known: Collection[str]) -> set[str]:
+        found = await self._sweep.step(known)
+        self.bindings = frozenset(self.keys.discovery.bindings)
+        return found
+
+    @property
+    def unlisted_reason(self) -> None:
+        return None
 
     async def ping(self) -> None:
         async with self.link.attempt() as client:

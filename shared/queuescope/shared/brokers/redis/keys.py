@@ -54,5 +54,8 @@ class RedisKeys:
         lengths: dict[str, int] = {}
         remaining = iter(keys)
         while chunk := list(islice(remaining, _LISTS_PER_CALL)):
+            async with self.link.attempt() as client:
+                if not await client.exists(*chunk):
+                    continue
             lengths |= {chunk[index - 1]: n for index, n in await self.link.run(_LIST_LENGTHS, chunk)}
         return lengths

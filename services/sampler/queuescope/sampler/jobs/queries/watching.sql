@@ -15,6 +15,3 @@ WHERE NOT EXISTS (
     WHERE known.name = seen.name AND known.source = seen.source AND seen_at > now() - interval '10 minutes'
 )
 ON CONFLICT (name, source) DO UPDATE SET seen_at = now();
-
--- name: keep_only_sightings
-DELETE FROM queue_sightings WHERE source = $1 AND name <> ALL($2::text[]);
