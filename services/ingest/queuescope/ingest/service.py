@@ -12,7 +12,7 @@ from queuescope.ingest.writer import Writer
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import DatabaseUnavailable
 from queuescope.shared.base.resources import load_queries
-from queuescope.shared.base.service import in_background, repeat, serving_probes
+from queuescope.shared.base.service import database_problem, in_background, repeat, serving_probes
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Broker
@@ -52,6 +52,10 @@ class IngestService:
             return None
         if self._source is None:
             return STARTING
+        if self._writer.trouble.problem:
+            return "Events cannot be stored. The service's log has the cause."
+        if problem := await database_problem(self._database):
+            return problem
         return None if self._source.is_ready() else "Not subscribed to the broker's events."
 
     async def run(self) -> None:
