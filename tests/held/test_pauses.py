@@ -1,6 +1,10 @@
 import asyncio
 import signal
 
+import pytest
+
+from queuescope.sampler.jobs.arrivals import ArrivalStopper
+from queuescope.shared.base.service import in_background
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.ports.control import Command
 from queuescope.shared.queues.pauses import Pauses, consumers_of
@@ -105,3 +109,24 @@ async def test_resume_reaches_a_worker_that_missed_it_but_not_a_new_process_of_t
         assert (resumed["workers"], resumed["unconfirmed"]) == ([], [])
         assert not await consumers(broker, "mail", [worker])
         assert await settled()
+
+
+@pytest.mark.parametrize("mingle", [False, pytest.param(True, marks=pytest.mark.chaos)])
+async def test_a_worker_that_starts_during_a_pause_is_told_as_it_announces_itself(
+    broker_url, stack, start_worker, producer, database, mingle
+):
+    # With no ingest and no polls, nothing but the announcement can get it stopped.
+    api, app = await stack(broker_url, services=["api"]), producer(broker_url)
+    await api.post("/api/queues/celery/pause")
+    sent = [app.send_task("tasks.sleep", (0.01,)).id for _ in range(200)]
+    async with open_broker(api.settings) as broker, in_background(ArrivalStopper(database, broker).watch()):
+        worker = await start_worker(broker_url, mingle=mingle)
+
+        async def is_stopped():
+            return not await consumers(broker, "celery", [worker])
+
+        await wait_until(is_stopped)
+        left = (await broker.depths(["celery"]))["celery"].ready
+    assert left > 100
+    assert (await api.post("/api/queues/celery/resume"))["workers"] == [worker.hostname]
+    await wait_until(lambda: worker.executions == sent)

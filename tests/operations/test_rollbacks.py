@@ -8,8 +8,8 @@ import pytest
 from queuescope.api.features.operations import journal, runner
 from queuescope.shared.brokers.redis import fence
 from tests.operations.test_conservation import trashed_ids
-from tests.support.backlog import finished, operate, undo
-from tests.support.redis import RedisServer
+from tests.support.backlog import Backlog, finished, operate, undo
+from tests.support.redis import RedisSentinels, RedisServer
 from tests.support.unacked import take, waiting_ids
 
 QUEUE = "/api/queues/celery"
@@ -70,6 +70,48 @@ async def test_a_rollback_during_an_undo(api, client, backlog, snapshots, body):
     undone = await undo(api, removal)
     assert waiting_ids(client) == task_ids
     assert undone["messages_restored"] == removal["messages_removed"] and warned(undone)
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("during", ["purge", "undo"])
+async def test_redis_is_killed_and_restarts_from_its_snapshot(
+    api, redis_server, client, backlog, snapshots, during
+):
+    def restart():
+        redis_server.kill()
+        redis_server.start()
+
+    task_ids, steps = backlog.fill([GOOD] * 12_000), {2: snapshots.save, 4: restart}
+    if during == "purge":
+        snapshots.at_chunks(steps)
+    purge = await operate(api, PURGE)
+    client.connection_pool.disconnect()
+    if during == "undo":
+        snapshots.at_chunks(steps)
+    undone = await undo(api, purge)
+    client.connection_pool.disconnect()
+    assert purge["messages_removed"] == undone["messages_restored"] == 12_000
+    assert warned(purge if during == "purge" else undone) and waiting_ids(client) == task_ids
+
+
+@pytest.mark.chaos
+async def test_sentinel_fails_over_to_a_replica_that_is_behind(stack, producer, monkeypatch):
+    with RedisSentinels() as sentinels:
+        options = {"broker_transport_options": sentinels.transport_options}
+        master, replica = sentinels.master.client(), sentinels.replica.client()
+        task_ids = Backlog(master, producer(sentinels.url, **options)).fill([GOOD] * 12_000)
+        api = await stack(sentinels.url, services=["api"], **options)
+        purge = await operate(api, PURGE)
+
+        def cut_off_replica():
+            master.wait(1, 10_000)
+            replica.config_set("masterauth", "wrong")
+            master.client_kill_filter(_type="replica")
+
+        Snapshots(master, monkeypatch).at_chunks({2: cut_off_replica, 4: sentinels.fail_over})
+        undone = await undo(api, purge)
+        assert undone["messages_restored"] == 12_000 and warned(undone)
+        assert waiting_ids(sentinels.master.client()) == task_ids
 
 
 async def test_a_second_undo_puts_back_what_a_rollback_took(api, client, backlog, snapshots, database):
