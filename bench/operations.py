@@ -155,7 +155,7 @@ def measure_redis(bench, backlog, half):
     assert front() == task_ids[:6:2]
     with bench.row("`queuescope undo` of that"):
         assert bench.command("undo", removal["operation_id"], "--yes")["messages_restored"] == half
-    assert client.llen("celery") == count and front() == task_ids[1:6:2]
+    assert client.llen("celery") == count and front() == task_ids[:3]
     with bench.row("`queuescope remove` of half, whose runs are recorded", "20 s"):
         assert bench.command("remove", "celery", "--task", RUNAWAY, "--yes")["affected"] == half
     assert client.llen("celery") == half and front() == task_ids[:6:2]
