@@ -27,7 +27,7 @@ async def test_a_channel_is_tested_and_a_rule_notifies_it(redis_url, stack, sign
     await dialog.get_by_label("Name").fill("Pager")
     await dialog.get_by_label("URL").fill("not an address")
     await ada.press("Save channel", dialog)
-    await expect(dialog.get_by_role("alert")).to_contain_text("url")
+    await expect(dialog.get_by_role("alert")).to_contain_text("“URL” is invalid")
     await dialog.get_by_label("URL").fill(f"http://127.0.0.1:{port}/secret-path")
     await ada.press("Save channel", dialog)
     await ada.close("Saved Pager")

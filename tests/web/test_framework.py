@@ -162,7 +162,7 @@ async def test_url_prefix_whether_or_not_the_proxy_strips_it(start_api):
 
     stranger = CookieClient(api.url)
     links = re.findall(r'(?:src|href)="(/a/b/ops/static/[^"]+)"', page)
-    assert len(links) == 3
+    assert len(links) == 4
     for link in links:
         assert (await stranger.request("GET", link)).status == 200
         assert "immutable" in stranger.headers["Cache-Control"]

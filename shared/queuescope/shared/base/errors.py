@@ -9,6 +9,14 @@ class InvalidInput(QueuescopeError):
     pass
 
 
+class InvalidField(InvalidInput):
+    """`problem` reads on from the field's name, or from its label on a page."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"The field {field} {problem}")
+        self.field, self.problem = field, problem
+
+
 class NotSignedIn(QueuescopeError):
     pass
 

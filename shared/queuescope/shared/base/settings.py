@@ -11,6 +11,7 @@ import orjson
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
 
+from queuescope.shared.base.dashboard_settings import DashboardSettings
 from queuescope.shared.base.errors import InvalidInput
 from queuescope.shared.base.sign_in_settings import SignInSettings
 
@@ -41,7 +42,7 @@ _LowerCase = BeforeValidator(lambda value: str(value).lower())
 _NotNegative = Annotated[float, Field(ge=0, le=1_000_000)]
 
 
-class Settings(SignInSettings):
+class Settings(DashboardSettings, SignInSettings):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     broker_url: Annotated[str | None, BeforeValidator(_join_urls)] = Field(None, repr=False)
@@ -66,7 +67,6 @@ class Settings(SignInSettings):
     database_url: str | None = Field(None, repr=False)
     data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = platformdirs.user_data_path("queuescope")
 
-    environment: Annotated[str, Field(max_length=40)] | None = None
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     url_prefix: Annotated[str, Field(pattern=r"^[\w/.~-]*$"), AfterValidator(_as_url_prefix)] = ""

@@ -6,7 +6,7 @@ from queuescope.api.features.access import accounts, sessions, tokens
 from queuescope.api.features.access.accounts import NewUser, UserChange
 from queuescope.api.features.access.sessions import PasswordChange
 from queuescope.api.features.access.tokens import NewToken
-from queuescope.api.pages.frame import Confirmable, Pages, ask, done, link, render, report
+from queuescope.api.pages.frame import Confirmable, Editing, Pages, ask, done, link, render, report
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
@@ -17,6 +17,10 @@ routes = Pages()
 
 class OneUser(Input):
     username: str
+
+
+class UserForm(Editing, UserChange):
+    pass
 
 
 @routes.page("/access", Role.ADMIN)
@@ -33,9 +37,12 @@ async def add_user(call: Call, form: NewUser) -> web.Response:
 
 
 @routes.post("/users/change", role=Role.ADMIN)
-async def change_user(call: Call, query: OneUser, form: UserChange) -> web.Response:
-    user = await accounts.change_user(call.context.database, call.username, query.username, form)
-    ended = " The new password ended their sessions." if form.password else ""
+async def change_user(call: Call, query: OneUser, form: UserForm) -> web.Response:
+    change = UserChange.parse(form.only_changed(dict(form)))
+    if not (change.role or change.password):
+        return done(call, "Nothing was changed")
+    user = await accounts.change_user(call.context.database, call.username, query.username, change)
+    ended = " The new password ended their sessions." if change.password else ""
     return done(call, f"Changed {user.username}", f"They have the {user.role} role.{ended}")
 
 

@@ -9,11 +9,11 @@ from queuescope.api.features.alerts import channels, incidents, rules
 from queuescope.api.features.alerts.channels import ChannelChange, NewChannel
 from queuescope.api.features.alerts.incidents import IncidentQuery, read_incident
 from queuescope.api.features.alerts.rules import NewRule, RuleChange, Silence, read_rule, silence_rule
-from queuescope.api.pages.frame import Confirmable, Pages, ask, done, link, render
+from queuescope.api.pages.frame import Confirmable, Editing, Pages, ask, done, link, render
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
-from queuescope.shared.alerts.kinds import EVERY_QUEUE, RuleKind
+from queuescope.shared.alerts.kinds import EVERY_QUEUE, PARAMETERS, RuleKind
 from queuescope.shared.alerts.targets import SECRET_FIELDS, ChannelKind
 
 routes = Pages()
@@ -24,7 +24,7 @@ class RuleChoice(Input):
     id: int | None = None
 
 
-class RuleForm(Confirmable):
+class RuleForm(Editing):
     """Every other field is a parameter of the rule's kind."""
 
     model_config = ConfigDict(extra="allow")
@@ -46,7 +46,7 @@ class ChannelChoice(Input):
     id: int | None = None
 
 
-class ChannelForm(Confirmable, ChannelChange):
+class ChannelForm(Editing, ChannelChange):
     forget_credentials: bool = False
 
 
@@ -96,12 +96,17 @@ async def save_rule(call: Call, query: RuleChoice, form: RuleForm) -> web.Respon
             defaults=NewRule.model_fields,
             **await _rule_choices(call),
         )
-    values = form.model_dump(include=set(RuleForm.model_fields) - {"confirmed"}, exclude_none=True)
-    values |= {"kind": query.kind, "parameters": form.model_extra}
+    values = form.model_dump(include=set(RuleForm.model_fields) - {"confirmed", "changed"}, exclude_none=True)
+    parameters = form.model_extra or {}
     if query.id:
+        # A blank parameter is not posted, and means the default.
+        parameters = form.only_changed(dict.fromkeys(PARAMETERS[query.kind].model_fields) | parameters)
+        values = form.only_changed(values) | {"parameters": parameters or None}
         rule = await rules.change_rule(call, query.id, RuleChange.parse(values))
     else:
-        rule = await rules.create_rule(call, NewRule.parse(values))
+        rule = await rules.create_rule(
+            call, NewRule.parse(values | {"kind": query.kind, "parameters": parameters})
+        )
     return done(
         call,
         f"Saved {rule.name}",
@@ -126,16 +131,16 @@ async def save_channel(call: Call, query: ChannelChoice, form: ChannelForm) -> w
     stored = await channels.read_channel(call.context.database, query.id) if query.id else None
     if not form.confirmed:
         return render(call, "sheets/channel", channel=stored, query=query)
-    values = form.model_dump(exclude={"confirmed", "forget_credentials"}, exclude_unset=True)
+    values = form.model_dump(exclude={"confirmed", "changed", "forget_credentials"}, exclude_unset=True)
     if not stored:
         channel = await channels.create_channel(call, NewChannel.parse(values | {"kind": query.kind}))
     else:
         # The form shows the port, so a blank one was cleared on purpose. It never shows a secret.
-        removed = ["smtp_port"] if stored.smtp_port else []
+        removed = ["smtp_port"] if "smtp_port" in form.changed else []
         if form.forget_credentials:
             removed += [name for name in SECRET_FIELDS if name != "url" and name in stored.secrets_set]
         channel = await channels.change_channel(
-            call, stored.id, ChannelChange.parse(dict.fromkeys(removed) | values)
+            call, stored.id, ChannelChange.parse(dict.fromkeys(removed) | form.only_changed(values))
         )
     return done(call, f"Saved {channel.name}", "Only the rules that list it notify it.")
 

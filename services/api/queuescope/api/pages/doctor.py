@@ -3,22 +3,19 @@
 from aiohttp import web
 
 from queuescope.api.features.doctor.diagnosis import read_diagnosis
-from queuescope.api.features.whatif.answer import WhatIfBody, predict_waits
+from queuescope.api.features.whatif.answer import Traffic, WhatIfBody, predict_waits
+from queuescope.api.features.whatif.scenarios import Multiplier, SlotCount, WorkerCount
 from queuescope.api.pages.frame import Pages, render
 from queuescope.api.web.context import Call
-from queuescope.api.web.inputs import Input
 
 routes = Pages()
 
 
-class WhatIfView(Input):
+class WhatIfView(Traffic):
     queue: str | None = None
-    minutes: float = 60
-    workers: int | None = None
-    concurrency: int | None = None
-    multiplier: int | None = None
-    load: float = 1
-    target_wait_seconds: float | None = None
+    workers: WorkerCount | None = None
+    concurrency: SlotCount | None = None
+    multiplier: Multiplier | None = None
 
 
 @routes.page("/doctor")
@@ -34,7 +31,7 @@ async def what_if_page(call: Call, query: WhatIfView) -> web.Response:
         own = query.model_dump(include={"workers", "concurrency", "multiplier"}, exclude_none=True)
         scenarios = [{"name": "your_scenario", **own}] if own else []
         body = WhatIfBody.parse(
-            query.model_dump(include={"minutes", "load", "target_wait_seconds"}) | {"scenarios": scenarios}
+            query.model_dump(include=set(Traffic.model_fields)) | {"scenarios": scenarios}
         )
         answer = await predict_waits(call.context, query.queue, body)
     return render(call, "what_if", answer=answer, query=query, queues=await call.context.queues.names())

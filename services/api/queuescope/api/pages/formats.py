@@ -13,6 +13,7 @@ from queuescope.shared.base.wording import counted, duration
 _UNKNOWN = Markup('<span class="no-figure">unknown</span>')
 _UNKNOWN_BECAUSE = Markup('<span class="no-figure" title="{}">unknown</span>')
 _ZERO = Markup('<span class="zero">0</span>')
+_MOMENT = Markup('<time datetime="{}">{}</time>')
 _TIME = Markup('<time datetime="{}" title="{}">{}</time>')
 
 
@@ -51,7 +52,11 @@ def percent(share: float) -> str:
     return ">99.9%" if 0.999 < share < 1 else f"{share * 100:.1f}".removesuffix(".0") + "%"
 
 
-def moment(at: datetime) -> str:
+def moment(at: datetime) -> Markup:
+    return _MOMENT.format(at.isoformat(), _in_utc(at))
+
+
+def _in_utc(at: datetime) -> str:
     return at.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
@@ -59,7 +64,7 @@ def ago(at: datetime) -> Markup:
     seconds = (now() - at).total_seconds()
     span = rough(abs(seconds))
     text = "just now" if abs(seconds) < 1 else f"{span} ago" if seconds > 0 else f"in {span}"
-    return _TIME.format(at.isoformat(), moment(at), text)
+    return _TIME.format(at.isoformat(), _in_utc(at), text)
 
 
 def words(name: str) -> str:

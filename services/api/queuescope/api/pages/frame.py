@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -32,6 +32,15 @@ class Confirmable(Input):
     confirmed: bool = False
 
 
+class Editing(Confirmable):
+    """A dialog can be older than what it edits, so only the fields that were changed in it are saved."""
+
+    changed: list[str] = []
+
+    def only_changed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if name in self.changed}
+
+
 class Pages(Endpoints):
     def page(self, path: str, role: Role = Role.VIEWER) -> Callable[[_Handler], _Handler]:
         def declare(function: _Handler) -> _Handler:
@@ -55,10 +64,11 @@ def url(prefix: str, path: str, /, **query: Any) -> str:
 
 
 def render(call: Call, template: str, /, **values: Any) -> web.Response:
-    page = _templates(call.context.settings.url_prefix).get_template(f"{template}.html")
+    settings = call.context.settings
+    page = _templates(settings.url_prefix, settings.environment).get_template(f"{template}.html")
     html = page.render(
         me=call,
-        settings=call.context.settings,
+        settings=settings,
         notices=notices(call.context),
         may_operate=call.may(Role.OPERATOR),
         may_administer=call.may(Role.ADMIN),
@@ -96,7 +106,7 @@ def _element_id(*parts: object) -> str:
 
 
 @functools.cache
-def _templates(prefix: str) -> jinja2.Environment:
+def _templates(prefix: str, environment: str | None) -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parents[1] / "templates"),
         autoescape=True,
@@ -106,6 +116,8 @@ def _templates(prefix: str) -> jinja2.Environment:
         auto_reload=False,
     )
     templates.filters.update(FILTERS)
-    templates.globals.update(url=functools.partial(url, prefix), element_id=_element_id)
+    templates.globals.update(
+        url=functools.partial(url, prefix), element_id=_element_id, environment=environment
+    )
     templates.globals["ui"] = templates.get_template("parts/ui.html").module
     return templates

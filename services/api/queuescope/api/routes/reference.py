@@ -29,6 +29,10 @@ async def reference_page(call: Call) -> web.Response:
 <title>Queuescope API</title>
 <link rel="icon" href="data:,">
 <link rel="stylesheet" href="{asset_link(call.context, "vendor/swagger-ui/swagger-ui.css")}">
+<script src="{asset_link(call.context, "theme.js")}"></script>
+<nav class="swagger-ui"><div class="wrapper info">
+<a href="{call.context.link("/")}">← Back to the dashboard</a>
+</div></nav>
 <main id="reference" data-url="{call.context.link("/api/openapi.json")}"></main>
 <script src="{asset_link(call.context, "vendor/swagger-ui/swagger-ui-bundle.js")}"></script>
 <script src="{asset_link(call.context, "api-reference.js")}"></script>

@@ -3,6 +3,8 @@
   const dialog = document.getElementById("dialog");
   const boxesIn = (scope) => [...scope.querySelectorAll("tbody input[type=checkbox]")];
 
+  const documentOf = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
+
   function showSelection(scope) {
     const boxes = boxesIn(scope);
     const count = boxes.filter((box) => box.checked).length;
@@ -14,25 +16,59 @@
   function show(sheet) {
     dialog.replaceChildren(sheet);
     if (!dialog.open) dialog.showModal();
+    document.dispatchEvent(new Event("sheet:shown"));
     // Enter must never confirm by accident, so the harmful button does not get the focus.
     dialog.querySelector("input[type=text], input[type=password], select, [data-close]")?.focus();
   }
 
   function showFailure(form, message) {
     if (!dialog.contains(form)) show(document.getElementById("failure-sheet").content.cloneNode(true));
-    Object.assign(dialog.querySelector("[role=alert]"), { textContent: message, hidden: false });
+    Object.assign(dialog.querySelector(".notice[role=alert]"), { textContent: message, hidden: false });
+  }
+
+  async function showRefusal(form, response) {
+    const failure = (await documentOf(response)).getElementById("failure");
+    const name = failure?.dataset.field?.split(".").findLast((part) => isNaN(part));
+    const input = name && form.querySelector(`[name="${CSS.escape(name)}"]:not([type=hidden])`);
+    if (!input) return showFailure(form, failure?.textContent ?? `The answer had status ${response.status}.`);
+    const label = input.ariaLabel ?? (input.labels[0].querySelector("span") ?? input.labels[0]).firstChild.textContent;
+    const note = Object.assign(document.createElement("span"), { className: "problem", role: "alert" });
+    note.textContent = `“${label.trim()}” ${failure.dataset.problem}`;
+    note.dataset.keep = "";
+    input.ariaInvalid = "true";
+    input.after(note);
+    input.focus();
+  }
+
+  function clearProblems(form) {
+    for (const note of form.querySelectorAll(".problem")) note.remove();
+    for (const input of form.querySelectorAll("[aria-invalid]")) input.ariaInvalid = null;
+  }
+
+  function isChanged(input) {
+    if (input.type === "checkbox") return input.checked !== input.defaultChecked;
+    if (!input.options) return input.value !== input.defaultValue;
+    return input.selectedIndex !== Math.max([...input.options].findIndex((option) => option.defaultSelected), 0);
+  }
+
+  async function visit(form, submitter) {
+    const url = new URL(form.getAttribute("action"), location.href);
+    url.search = new URLSearchParams([...new FormData(form, submitter)].filter(([, value]) => value !== ""));
+    const response = await fetch(url, { headers: { "Queuescope-Check-Only": "1" } }).catch(() => null);
+    response?.status === 400 ? await showRefusal(form, response) : location.assign(url);
   }
 
   async function send(form, submitter) {
     const url = submitter?.getAttribute("formaction") ?? form.getAttribute("action");
     const body = new URLSearchParams(new FormData(form, submitter));
+    if (form.matches("[data-edits]")) {
+      for (const input of form.querySelectorAll("input, select")) if (isChanged(input)) body.append("changed", input.name);
+    }
     const response = await fetch(url, { method: "POST", body });
     if (response.redirected) return location.assign(response.url);
-    const answer = new DOMParser().parseFromString(await response.text(), "text/html");
-    const sheet = answer.querySelector(".sheet");
-    if (!response.ok || !sheet) {
-      return showFailure(form, answer.getElementById("failure")?.textContent ?? `The answer had status ${response.status}.`);
-    }
+    if (!response.ok) return showRefusal(form, response);
+    const sheet = (await documentOf(response)).querySelector(".sheet");
+    if (!sheet) return showFailure(form, "The answer was not Queuescope's.");
     if (sheet.matches("[data-done]")) {
       form.reset();
       for (const scope of document.querySelectorAll("[data-selectable]")) {
@@ -48,15 +84,8 @@
     const { target: form, submitter } = event;
     if (form.matches("[data-plain]")) return;
     event.preventDefault();
-    if (form.getAttribute("method") !== "post") {
-      const filled = [...new FormData(form, submitter)].filter(([, value]) => value !== "");
-      const url = new URL(form.getAttribute("action"), location.href);
-      url.search = new URLSearchParams(filled);
-      // To go to the address that is open already would only scroll.
-      const isOpen = url.pathname === location.pathname && url.search === location.search;
-      location.assign(url);
-      return isOpen && url.hash ? location.reload() : undefined;
-    }
+    clearProblems(form);
+    if (form.getAttribute("method") !== "post") return visit(form, submitter);
     // One at a time, or a slow preview could take the place of another just as that is confirmed.
     const { classList } = document.body;
     if (classList.contains("waiting")) return;

@@ -12,6 +12,7 @@
   let updatedAt = new Date();
 
   const callbacks = {
+    beforeNodeRemoved: (old) => !old.matches?.(".problem"),
     beforeNodeMorphed: (old) =>
       !old.matches?.("[data-keep], input:not([type=hidden]), select, textarea, [data-selectable]:has(tbody :checked)"),
     beforeAttributeUpdated: (name, element) => !(name === "open" && element.matches("details")),
@@ -30,6 +31,8 @@
     // The session has ended, and the redirect leads to sign-in.
     if (response.redirected) location.assign(response.url);
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    const role = fresh.body.dataset.role;
+    if (role && role !== document.body.dataset.role) location.reload();
     if (response.ok && fresh.getElementById("page")) return fresh;
     throw new Error(fresh.getElementById("failure")?.textContent ?? `The answer had status ${response.status}.`);
   }

@@ -52,7 +52,11 @@ class Endpoint:
         self.statuses: tuple[int, ...] = (declaration.status,) if declaration.status else default_statuses
 
     async def respond(self, call: Call, request: web.Request) -> web.StreamResponse:
-        result = await self.function(call, **await self._read_arguments(request))
+        arguments = await self._read_arguments(request)
+        # A page's filters ask this first, so that a mistake in one does not cost the page.
+        if request.method == "GET" and "Queuescope-Check-Only" in request.headers:
+            return web.Response(status=204)
+        result = await self.function(call, **arguments)
         if isinstance(result, web.StreamResponse):
             return result
         status = (
@@ -69,7 +73,11 @@ class Endpoint:
         if self.takes_request:
             arguments["request"] = request
         if self.query_model:
-            arguments["query"] = parse_pairs(self.query_model, request.query.items())
+            # Chat programs and mail add parameters of their own to a page's link.
+            is_page = request.method == "GET" and not self.path.startswith(("/api/", "/metrics"))
+            fields = self.query_model.model_fields
+            pairs = [(name, value) for name, value in request.query.items() if name in fields or not is_page]
+            arguments["query"] = parse_pairs(self.query_model, pairs)
         if self.form_model:
             text = (await _read_body(request)).decode(errors="surrogateescape")
             arguments["form"] = parse_pairs(self.form_model, parse_qsl(text, errors="surrogateescape"))

@@ -29,6 +29,7 @@ class Failure:
     status: int
     detail: str
     headers: dict[str, str] = field(default_factory=dict)
+    invalid: errors.InvalidField | None = None
 
     def as_json(self) -> web.Response:
         return web.json_response({"detail": storable(self.detail)}, status=self.status, headers=self.headers)
@@ -37,6 +38,8 @@ class Failure:
 def describe_failure(error: Exception, request: web.Request, signed_in: bool) -> Failure:
     if isinstance(error, errors.DatabaseUnavailable) and not signed_in:
         return Failure(503, "The database does not answer. The service's log has the cause.", _HEADERS[503])
+    if isinstance(error, errors.InvalidField):
+        return Failure(400, str(error), invalid=error)
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             return Failure(status, str(error), _HEADERS.get(status, {}))

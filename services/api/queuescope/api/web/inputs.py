@@ -8,14 +8,23 @@ from enum import StrEnum
 from typing import Annotated, Any, Self
 
 import dateutil.parser
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
-from queuescope.shared.base.errors import InvalidInput
+from queuescope.shared.base.errors import InvalidField, InvalidInput
 from queuescope.shared.base.masking import cut, storable
 
 # Fits every integer column.
 LARGEST_NUMBER = 2**31 - 1
 
+_THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*")
 _DATE_ADVICE = "Write it year first, as 2024-02-01 or 2024-02-01T15:04:05Z"
 _LOST_PLUS = re.compile(r"(\d{4}.*[T ]\d\d?:[\d:.,]+(?: UTC| GMT)?) (\d\d?(?::?\d\d)?)$", re.IGNORECASE)
 _NAMED_OFFSET = re.compile(r"\b(?:UTC|GMT)(?=[+-]\d)", re.IGNORECASE)
@@ -32,21 +41,34 @@ class Input(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise InvalidInput(storable(cls._explain(error))) from None
+            raise cls._explain(error) from None
 
     @classmethod
-    def _explain(cls, error: ValidationError) -> str:
+    def _explain(cls, error: ValidationError) -> InvalidInput:
         # A misspelt field also leaves the right one missing, and is the more useful to hear of.
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        field = cut(".".join(map(str, problem["loc"])), 100)
+        field = storable(cut(".".join(map(str, problem["loc"])), 100))
         if problem["type"] == "extra_forbidden":
             close = difflib.get_close_matches(field.lower(), cls.model_fields, n=1)
             hint = f" Did you mean {close[0]}?" if close and len(problem["loc"]) == 1 else ""
-            return f"Unknown field {field}.{hint}"
+            return InvalidInput(f"Unknown field {field}.{hint}")
         if problem["type"] == "missing":
-            return f"The field {field} is required."
-        reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
-        return f"The field {field} is invalid: {reason[:1].lower()}{reason[1:]}." if field else f"{reason}."
+            return InvalidField(field, "is required.")
+        reason = storable(problem["msg"]).removeprefix("Value error, ").rstrip(".")
+        if not field:
+            return InvalidInput(f"{reason}.")
+        return InvalidField(field, f"is invalid: {reason[:1].lower()}{reason[1:]}.")
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _read_thousands(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(value)
+        except ValidationError as error:
+            is_no_number = error.errors()[0]["type"] in ("int_parsing", "float_parsing")
+            if is_no_number and isinstance(value, str) and _THOUSANDS.fullmatch(value):
+                return validate(value.replace(",", ""))
+            raise
 
     @field_validator("*")
     @classmethod

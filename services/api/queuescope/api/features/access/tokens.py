@@ -12,7 +12,7 @@ from queuescope.api.web.inputs import EndMoment, Input, printable_name
 from queuescope.api.web.outputs import Output
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.database import Database
-from queuescope.shared.base.errors import Conflict, InvalidInput, NotFound
+from queuescope.shared.base.errors import Conflict, InvalidField, NotFound
 from queuescope.shared.base.resources import load_queries
 
 ADMIN_TOKEN_NAME = "admin_token"
@@ -55,7 +55,7 @@ async def list_tokens(database: Database) -> list[Token]:
 
 async def create_token(database: Database, actor: str, token: NewToken) -> CreatedToken:
     if token.expires_at and not datetime.now(UTC) < token.expires_at < datetime(9999, 1, 1, tzinfo=UTC):
-        raise InvalidInput("The field expires_at must lie in the future. Leave it out for no expiry.")
+        raise InvalidField("expires_at", "must lie in the future. Leave it out for no expiry.")
     secret = f"qs_{secrets.token_urlsafe(32)}"
     async with database.transaction() as connection:
         row = await connection.fetchrow(

@@ -18,7 +18,7 @@ from queuescope.shared.alerts.notices import Notice
 from queuescope.shared.alerts.sending import Outcome, send_notice
 from queuescope.shared.alerts.targets import SECRET_FIELDS, TARGETS, ChannelKind, SmtpSecurity
 from queuescope.shared.base.database import Database
-from queuescope.shared.base.errors import InvalidInput, NotFound
+from queuescope.shared.base.errors import InvalidField, InvalidInput, NotFound
 from queuescope.shared.base.resources import load_queries
 
 _queries = load_queries(__file__, "channels")
@@ -112,10 +112,15 @@ async def change_channel(call: Call, channel_id: int, change: ChannelChange) -> 
         async with call.context.database.transaction() as connection:
             stored = _found(await connection.fetchrow(_queries["lock"], channel_id), channel_id)
             if change.kind not in (None, stored["kind"]):
-                raise InvalidInput("The field kind cannot change. Make a new channel instead.")
+                raise InvalidField("kind", "cannot change. Make a new channel instead.")
             target = _checked_target(stored["kind"], stored["target"], change)
             await connection.execute(_queries["change"], channel_id, change.name or stored["name"], target)
-            details = {"fields": sorted(change.model_fields_set)}
+            was = {"name": stored["name"]} | stored["target"]
+            shown = change.model_fields_set - {*SECRET_FIELDS, "kind"}
+            details = {
+                "fields": sorted(change.model_fields_set),
+                "before": {name: was.get(name) for name in shown},
+            }
             await record_audit(connection, call.username, "change_alert_channel", stored["name"], details)
     return await read_channel(call.context.database, channel_id)
 

@@ -14,7 +14,7 @@ from queuescope.api.web.outputs import Output
 from queuescope.shared.alerts.incidents import Ending, read_open_incidents, resolve_incidents
 from queuescope.shared.alerts.kinds import EVERY_QUEUE, PARAMETERS, Lasting, RuleKind
 from queuescope.shared.base.database import Connection
-from queuescope.shared.base.errors import InvalidInput, NotFound
+from queuescope.shared.base.errors import InvalidField, NotFound
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.queues.snapshots import fresh_seconds
 
@@ -170,7 +170,7 @@ async def change_rule(call: Call, rule_id: int, change: RuleChange) -> Rule:
         async with call.context.database.transaction() as connection:
             stored = await _lock(connection, rule_id)
             if change.kind not in (None, stored.kind):
-                raise InvalidInput("The field kind cannot change. Make a new rule instead.")
+                raise InvalidField("kind", "cannot change. Make a new rule instead.")
             parameters = stored.parameters | (change.parameters or {})
             rule = _checked(stored.model_copy(update=given | {"parameters": parameters}))
             await connection.execute(_queries["change"], rule_id, *_columns(rule))
@@ -178,7 +178,7 @@ async def change_rule(call: Call, rule_id: int, change: RuleChange) -> Rule:
                 await _set_channels(connection, rule_id, change.channels)
             if not rule.enabled:
                 await _resolve_all(connection, rule_id, "The rule was disabled.")
-            details = rule.model_dump(include=set(given))
+            details = rule.model_dump(include=set(given)) | {"before": stored.model_dump(include=set(given))}
             await record_audit(connection, call.username, "change_alert_rule", stored.name, details)
     return await read_rule(call.context, rule_id)
 
@@ -203,7 +203,7 @@ async def delete_rule(call: Call, rule_id: int) -> None:
 
 def _checked(rule: NewRule) -> NewRule:
     if rule.queue_pattern != EVERY_QUEUE and not PARAMETERS[rule.kind].takes_queue_pattern:
-        raise InvalidInput(f"The field queue_pattern does not apply to {rule.kind} rules. Leave it out.")
+        raise InvalidField("queue_pattern", f"does not apply to {rule.kind} rules. Leave it out.")
     given = {name: value for name, value in rule.parameters.items() if value not in (None, "")}
     return rule.model_copy(update=_CHECKED_PARAMETERS[rule.kind].parse({"parameters": given}).model_dump())
 
@@ -230,7 +230,7 @@ async def _set_channels(connection: Connection, rule_id: int, channel_ids: list[
     await connection.execute(_queries["cancel_deliveries"], rule_id, channel_ids)
     added = await connection.fetch(_queries["add_channels"], rule_id, channel_ids)
     if missing := set(channel_ids) - {row["channel_id"] for row in added}:
-        raise InvalidInput(f"The field channels is invalid: there is no channel with the id {min(missing)}.")
+        raise InvalidField("channels", f"is invalid: there is no channel with the id {min(missing)}.")
 
 
 async def _resolve_all(connection: Connection, rule_id: int, reason: str) -> None:

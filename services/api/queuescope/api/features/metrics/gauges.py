@@ -1,7 +1,7 @@
 """The present state of the queues, the workers, the broker, the doctor and ingest, as metric families."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import get_args
 
 from queuescope.api.features.metrics.exposition import family, single
@@ -76,11 +76,33 @@ def queue_families(listing: QueueList, work: TakenWork | None) -> Iterator[str]:
     yield single(
         "queuescope_workers_replied", "Workers that answered the last poll.", listing.broker.workers_replied
     )
-    yield family(
-        "celery_queue_length",
-        _QUEUE_FIELDS["depth"],
-        [({"queue_name": state.name}, state.depth) for _, state in queues],
+
+
+def exporter_families(listing: QueueList, work: TakenWork | None, workers: list[Worker]) -> Iterator[str]:
+    """celery-exporter's counts for each queue."""
+    queues = [({"queue_name": queue.name}, queue) for queue in listing.queues if not _is_left_behind(queue)]
+    slots = {worker.name: worker.report.concurrency if worker.report else None for worker in workers}
+
+    def processes(queue: QueueState) -> int | None:
+        counts = [slots.get(name) for name in queue.workers]
+        return None if None in counts else sum(filter(None, counts))
+
+    figures: tuple[tuple[str, str, Callable[[QueueState], int | None]], ...] = (
+        ("queue_length", _QUEUE_FIELDS["depth"], lambda queue: queue.depth),
+        ("active_consumer_count", _QUEUE_FIELDS["consumers"], lambda queue: queue.consumers),
+        (
+            "active_worker_count",
+            "Workers that consume the queue.",
+            lambda queue: len(queue.workers) if work else None,
+        ),
+        (
+            "active_process_count",
+            "The slots of those workers.",
+            lambda queue: processes(queue) if work else None,
+        ),
     )
+    for name, description, figure in figures:
+        yield family(f"celery_{name}", description, [(labels, figure(queue)) for labels, queue in queues])
 
 
 def _is_left_behind(queue: QueueState) -> bool:

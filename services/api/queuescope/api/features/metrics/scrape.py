@@ -62,6 +62,7 @@ async def _render_state(context: Context) -> bytes:
     ]
     families = chain(
         gauges.queue_families(listing, work),
+        gauges.exporter_families(listing, work, workers),
         gauges.worker_families(workers, work, settings.worker_silence_seconds),
         gauges.broker_families(health, listing.broker.unsupported),
         gauges.finding_families(await Findings.load_fresh(database, settings)),

@@ -40,14 +40,17 @@ class OwnScenario(Scenario, Input):
     """A change to every worker of the queue. A field that is left out keeps each worker's own value."""
 
 
-class WhatIfBody(Input):
+class Traffic(Input):
     minutes: Annotated[float, Field(gt=0, le=60 * MOST_HOURS)] = 60
-    scenarios: list[OwnScenario] = Field(
-        [], max_length=MAX_CUSTOM_SCENARIOS, description="Tried after the default scenarios."
-    )
     load: float = Field(1, ge=0.1, le=100, description="A multiple of the recorded traffic.")
     target_wait_seconds: float | None = Field(
         None, gt=0, description="Also find how many workers keep the p95 wait within this."
+    )
+
+
+class WhatIfBody(Traffic):
+    scenarios: list[OwnScenario] = Field(
+        [], max_length=MAX_CUSTOM_SCENARIOS, description="Tried after the default scenarios."
     )
 
 

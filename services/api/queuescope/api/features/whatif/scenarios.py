@@ -17,6 +17,9 @@ from queuescope.shared.runs.runtime_classes import divide_by_runtime
 from queuescope.shared.workers.prefetch import DEFAULT_MULTIPLIER
 
 MOST_WORKERS = 1000
+WorkerCount = Annotated[int, Field(ge=1, le=MOST_WORKERS)]
+SlotCount = Annotated[int, Field(ge=1, le=1000)]
+Multiplier = Annotated[int, Field(ge=0, le=1000, description="0 is unlimited.")]
 
 
 class Scenario(BaseModel):
@@ -25,9 +28,9 @@ class Scenario(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
-    workers: int | None = Field(None, ge=1, le=MOST_WORKERS)
-    concurrency: int | None = Field(None, ge=1, le=1000)
-    multiplier: int | None = Field(None, ge=0, le=1000, description="0 is unlimited.")
+    workers: WorkerCount | None = None
+    concurrency: SlotCount | None = None
+    multiplier: Multiplier | None = None
     acks_late: bool | None = None
     disable_prefetch: bool | None = None
     give_back: bool = Field(False, description="Have a hoarding worker give its tasks back.")

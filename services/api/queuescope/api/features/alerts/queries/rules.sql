@@ -11,7 +11,8 @@ WHERE $1::bigint IS NULL OR id = $1
 ORDER BY id;
 
 -- name: lock
-SELECT name, kind, queue_pattern, parameters, enabled, open_after_seconds, resolve_after_seconds
+SELECT name, kind, queue_pattern, parameters, enabled, open_after_seconds, resolve_after_seconds,
+       ARRAY(SELECT channel_id FROM alert_rule_channels WHERE rule_id = $1 ORDER BY 1) AS channels
 FROM alert_rules WHERE id = $1 FOR UPDATE;
 
 -- name: create
