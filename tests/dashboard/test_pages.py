@@ -14,14 +14,14 @@ from tests.support.services import ADMIN_TOKEN
 from tests.support.unacked import take
 from tests.support.waiting import wait_until
 
-_NEED_A_SUBJECT = ("/queue", "/task", "/operation", "/login")
+_NEED_A_SUBJECT = ("/queue", "/task", "/operation", "/alerts/incidents/{incident_id}")
 PAGES = [
     "/queue?name=celery",
     "/doctor/what-if?queue=celery",
     *(
         each.path
         for each in find_endpoints(page_modules)
-        if each.method == "GET" and each.path not in _NEED_A_SUBJECT
+        if each.method == "GET" and each.path not in _NEED_A_SUBJECT and not each.path.startswith("/login")
     ),
 ]
 
