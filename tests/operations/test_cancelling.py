@@ -8,7 +8,7 @@ import pytest
 from celery import chord
 
 from tests.support.access import token_for
-from tests.support.backlog import operate
+from tests.support.backlog import finished, operate
 from tests.support.queues import wait_for_queue
 from tests.support.waiting import wait_until
 
@@ -42,6 +42,12 @@ async def test_three_of_five_are_cancelled_before_any_worker_starts(
     run = await api.get(f"/api/tasks/{task_ids[0]}")
     assert run["status"] == "queued" and run["cancel_requested_at"]
     (row,) = (await api.get("/api/audit"))["items"]
+    (listed,) = (await api.get("/api/operations"))["items"]
+    assert (listed["operation_id"], listed["kind"], listed["affected"]) == (
+        answer["operation_id"],
+        "cancel",
+        3,
+    )
     assert row["action"] == "cancel_bulk" and sorted(row["details"]["task_ids"]) == sorted(task_ids[::2])
 
     worker = await start_worker(broker_url, pool="solo")
@@ -99,7 +105,9 @@ async def test_held_and_running_tasks(broker_url, stack, producer, start_worker,
     preview = await api.post(CANCEL, {"task_ids": [done, running, held, held, "nobody"], "dry_run": True})
     assert [preview[each] for each in ("matched", "revoked", "skipped_finished", "unknown")] == [2, 0, 1, 1]
     assert (await api.get("/api/audit"))["items"] == []
-    assert (await api.post(CANCEL, {"filter": {"task_name": "tasks.add"}}))["revoked"] == 1
+    answer = await api.post(CANCEL, {"filter": {"task_name": "tasks.add"}})
+    operation = await finished(api, {"operation_id": answer["operation_id"], "state": "running"})
+    assert (answer["revoked"], operation["affected"], operation["held_cancelled"]) == (1, 0, 1)
     assert (await api.post(f"/api/tasks/{running}/cancel", {"terminate": True}))["revoked"] == 1
     await wait_for_statuses(api, {running: "revoked", held: "revoked", spared: "succeeded"})
     assert worker.executions == [done, running, spared]

@@ -1,4 +1,4 @@
-"""`queuescope peek` and `queuescope census`."""
+"""`queuescope peek`, and how a census is shown."""
 
 from typing import Any
 
@@ -34,17 +34,19 @@ def peek(client: Client, as_json: bool, queue: str, **query: Any) -> None:
     )
 
 
-@click.command()
-@click.argument("queue")
-@with_client
-def census(client: Client, as_json: bool, queue: str) -> None:
-    """Count a whole queue by task name."""
+def print_census(client: Client, as_json: bool, queue: str) -> None:
     answer = _read(client, f"/api/queues/{segment(queue)}/census", {})
     if as_json:
         print_json(answer)
         return
-    total = answer["total"]
-    if total:
+    print_task_counts(answer["tasks"])
+    cancelled = f", of which {answer['cancelled']:,} are cancelled" if answer["cancelled"] else ""
+    exact = "With --exact, every message is counted." if answer["source"] == "runs" else None
+    _print_notes(f"{answer['total']:,} messages in {queue}{cancelled}.", answer["reason"], exact)
+
+
+def print_task_counts(tasks: list[dict[str, Any]]) -> None:
+    if total := sum(each["count"] for each in tasks):
         rows = (
             (
                 each["task_name"] or "?",
@@ -52,11 +54,9 @@ def census(client: Client, as_json: bool, queue: str) -> None:
                 f"{each['count'] / total:.1%}",
                 _size(each["bytes"]),
             )
-            for each in answer["tasks"]
+            for each in tasks
         )
         print_table(("task", ">messages", ">share", ">size"), rows)
-    cancelled = f", of which {answer['cancelled']:,} are cancelled" if answer["cancelled"] else ""
-    _print_notes(f"{total:,} messages in {queue}{cancelled}.", answer["reason"])
 
 
 def _read(client: Client, path: str, query: dict[str, Any]) -> Any:
@@ -77,7 +77,8 @@ def arguments_of(message: dict[str, Any]) -> str:
 def _message_row(message: dict[str, Any]) -> list[str]:
     return [
         number(message["position"]),
-        (message["task_name"] or "(unreadable)") + " (cancelled)" * message["cancelled"],
+        (message["task_name"] or ("(unreadable)" if message["unreadable"] else "?"))
+        + " (cancelled)" * message["cancelled"],
         message["task_id"],
         number(message["priority"]),
         duration(message["age_seconds"]),

@@ -17,7 +17,7 @@ COMMANDS = {
     "check": "queuescope.cli.check:check",
     "queues": "queuescope.cli.queues:queues",
     "peek": "queuescope.cli.browsing:peek",
-    "census": "queuescope.cli.browsing:census",
+    "census": "queuescope.cli.operations:census",
     "remove": "queuescope.cli.operations:remove",
     "purge": "queuescope.cli.operations:purge",
     "undo": "queuescope.cli.operations:undo",

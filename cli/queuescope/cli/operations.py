@@ -1,6 +1,5 @@
-"""`queuescope remove`, `purge`, `undo` and `cancel`."""
+"""`queuescope census`, `remove`, `purge`, `undo` and `cancel`."""
 
-import math
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
-from queuescope.cli.browsing import arguments_of
+from queuescope.cli.browsing import arguments_of, print_census, print_task_counts
 from queuescope.cli.client import Client, segment, with_client
 from queuescope.cli.terminal import plain, print_json
 from queuescope.shared.base.errors import Conflict, InvalidInput, NotFound, Unavailable
@@ -28,6 +27,7 @@ _VERBS = {
     "move": ("move", "Moved"),
     "cancel": ("cancel", "Cancelled"),
     "undo": ("put back", "Put back"),
+    "census": ("count", "Counted"),
 }
 _PHASES = {"broker": "Changing the queue", "runs": "Updating the runs", None: "Done"}
 
@@ -59,8 +59,10 @@ class Confirmer:
                 if self.as_json:
                     print_json(preview)
                 return
-            if preview["matched"] > preview.get("limit", math.inf):
-                raise InvalidInput("Nothing was changed.")
+            if "limit_to_confirm" in preview:
+                if not preview["limit_to_confirm"]:
+                    raise InvalidInput("Nothing was changed.")
+                body = body | {"limit": preview["limit_to_confirm"]}
             if not sys.stdin.isatty():
                 raise InvalidInput(
                     "Nothing was changed: there is no terminal to ask on. Add --yes to go ahead."
@@ -70,6 +72,7 @@ class Confirmer:
         if self.as_json:
             print_json(answer)
         else:
+            print_task_counts(answer.get("tasks") or [])
             _echo(describe(answer))
         if answer.get("state") == "failed":
             raise Conflict(plain(answer["error"]))
@@ -111,6 +114,19 @@ def _with_harm(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.argument("queue")
+@click.option("--exact", is_flag=True, help="On RabbitMQ, take every message, count it and put it back.")
+@_with_harm
+def census(confirmer: Confirmer, queue: str, exact: bool) -> None:
+    """Count a whole queue by task name."""
+    path = f"/api/queues/{segment(queue)}/census"
+    if exact and confirmer.client.get(path)["source"] == "runs":
+        confirmer.request(path, {}, _describe_operation)
+    else:
+        print_census(confirmer.client, confirmer.as_json, queue)
+
+
+@click.command()
+@click.argument("queue")
 @_task_ids
 @_task
 @_search
@@ -125,7 +141,7 @@ def remove(
     permanent: bool,
     **wanted: str | None,
 ) -> None:
-    """Take matching messages out of a Redis queue. The others stay, in order."""
+    """Take matching messages out of a queue. The others stay, in order."""
     body = {"action": "delete" if target is None else "move", "target": target, "permanent": permanent}
     confirmer.request(
         f"/api/queues/{segment(queue)}/messages/bulk",
@@ -162,16 +178,22 @@ def undo(confirmer: Confirmer, operation_id: str | None) -> None:
 @click.option("--worker", metavar="NAME", help="Only the runs of this worker.")
 @click.option("--terminate", is_flag=True, help="Also kill those that are running.")
 @click.option(
-    "--in-queue", metavar="QUEUE", help="Cancel this Redis queue's matching messages, with no limit."
+    "--in-queue",
+    metavar="QUEUE",
+    help="Cancel this queue's matching messages, whether or not runs are recorded.",
 )
 @_with_harm
 def cancel(
     confirmer: Confirmer, task_ids: Sequence[str], terminate: bool, in_queue: str | None, **wanted: str | None
 ) -> None:
-    """Cancel up to 1,000 recorded runs, or any number of a queue's messages."""
+    """Cancel recorded runs, or the matching messages of a queue."""
     selection = _selection(task_ids, wanted)
     if in_queue is None:
-        confirmer.request("/api/tasks/cancel-bulk", selection | {"terminate": terminate}, _describe_cancel)
+        body = selection | {"terminate": terminate}
+        if confirmer.yes and not confirmer.dry_run:
+            preview = confirmer.client.request("POST", "/api/tasks/cancel-bulk", body | {"dry_run": True})
+            body["limit"] = preview["limit_to_confirm"] or preview["limit"]
+        confirmer.request("/api/tasks/cancel-bulk", body, _describe_cancel)
     elif terminate or any(wanted[name] is not None for name in ("queue", "status", "worker")):
         raise click.UsageError("--in-queue goes only with --task, --search or task ids.")
     else:
@@ -206,7 +228,9 @@ def _describe_operation(operation: Answer) -> list[str]:
     kind, dry_run = operation["kind"], operation["dry_run"]
     would, did = _VERBS[kind]
     messages = counted(operation["matched" if dry_run else "affected"], "message")
-    where = f"{'in' if kind in ('undo', 'cancel') else 'from'} {operation['queue']}"
+    if operation["unrecorded"]:
+        messages = f"at least {messages}"
+    where = f"{'in' if kind in ('undo', 'cancel', 'census') else 'from'} {operation['queue']}"
     if operation["target"]:
         where += f" to {operation['target']}"
     if operation["permanent"]:
@@ -243,9 +267,8 @@ def _describe_cancel(answer: Answer) -> list[str]:
         verb = "This would ask to cancel" if answer["dry_run"] else "Asked to cancel"
     lines = [f"{verb} {counted(answer[count], 'task')}."]
     lines += (f"  {each['count']:,}: {each['text']}" for each in answer["outcomes"])
-    if answer["matched"] > answer["limit"]:
-        lines.append(f"That is over the limit of {answer['limit']:,}. With --in-queue QUEUE there is none.")
-    return lines + [f"{note}: {answer[name]:,}." for name, note in notes.items() if answer[name]]
+    lines += (f"{note}: {answer[name]:,}." for name, note in notes.items() if answer[name])
+    return [*lines, *answer["warnings"]]
 
 
 def _echo(lines: list[str], err: bool = False) -> None:

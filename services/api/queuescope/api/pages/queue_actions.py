@@ -74,6 +74,14 @@ async def purge(call: Call, query: OneQueue, form: PurgeForm) -> web.Response:
     return report(call, "sheets/operation", operation=operation)
 
 
+@routes.post("/queue/census", role=Role.OPERATOR)
+async def count_exactly(call: Call, query: OneQueue, form: Confirmable) -> web.Response:
+    operation = await requests.count_exactly(call, query.name, Preview(dry_run=not form.confirmed))
+    if form.confirmed:
+        return report(call, "sheets/operation", operation=operation)
+    return render(call, "sheets/census", operation=operation)
+
+
 @routes.post("/queue/pause", role=Role.OPERATOR)
 async def pause(call: Call, query: OneQueue, form: Confirmable) -> web.Response:
     if not form.confirmed:

@@ -107,6 +107,8 @@ async def queue_page(call: Call, request: web.Request, query: QueueView) -> web.
         chart=chart,
         findings=[finding for finding in diagnosis.findings if finding.queue == name],
         can_scan=bool(broker.browse and broker.browse.scanner),
+        can_count=bool(broker.counting),
+        can_search=bool(broker.browse),
         can_edit=bool(broker.edit),
         disturbance=broker.browse and broker.browse.disturbance,
         keeps_empty_queues=broker.traits.keeps_empty_queues,
@@ -135,10 +137,13 @@ async def _messages(
 ) -> Reading[MessagePage] | None:
     context = call.context
     wanted = MessageQuery(task_name=view.task_name, q=view.q, limit=view.limit, offset=view.offset)
-    key, read = ("messages", view.name, *wanted), partial(list_messages, context, view.name, wanted)
-    if context.broker.browse and context.broker.browse.disturbance:
+    key, read = (
+        ("messages", view.name, *wanted),
+        partial(list_messages, context, view.name, wanted, may_disturb=view.look),
+    )
+    if view.look and context.broker.browse and context.broker.browse.disturbance:
         # A refresh never looks again. The page keeps what the look showed.
-        return await _look(read) if view.look and is_asked else None
+        return await _look(read) if is_asked else None
     if wanted.task_name or wanted.q:
         if is_asked:
             outdate_page_reading(context, (key, latest and latest.operation_id))

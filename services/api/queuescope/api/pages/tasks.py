@@ -6,7 +6,7 @@ from datetime import datetime
 
 from aiohttp import web
 
-from queuescope.api.features.operations.cancel_models import BulkCancel
+from queuescope.api.features.operations.cancel_models import CANCEL_LIMIT, BulkCancel
 from queuescope.api.features.operations.run_cancels import cancel_many
 from queuescope.api.features.runs.finding import RunFilter, RunQuery, find_runs, find_runs_by_id, read_run
 from queuescope.api.features.runs.models import UNFINISHED, Attempt, Run, Status
@@ -28,6 +28,7 @@ class OneTask(Input):
 class CancelForm(Confirmable):
     task_ids: list[str] | None = None
     terminate: bool = False
+    limit: int = CANCEL_LIMIT
 
 
 @dataclass(frozen=True)

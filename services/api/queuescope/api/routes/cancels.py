@@ -17,5 +17,5 @@ async def cancel_task(call: Call, task_id: str, body: Cancel) -> Cancelled:
 
 @routes.post("/api/tasks/cancel-bulk", role=Role.OPERATOR)
 async def cancel_tasks(call: Call, body: BulkCancel) -> Cancelled:
-    """Cancels up to 1,000 runs. For more, cancel the matching messages of their queue."""
+    """Cancels runs, in one operation for each of their queues. More than `limit` are refused."""
     return await run_cancels.cancel_many(call, body)

@@ -41,7 +41,7 @@ async def find_waiting(
         cursor = await connection.cursor(_queries["waiting"] + _queries["all"], queue, depth)
         while rows := await cursor.fetch(_ROWS_AT_ONCE):
             for row in rows:
-                is_match = selector.selects_envelope((row["task_id"], row["task_name"]), _envelope(row))
+                is_match = selects_run(selector, row)
                 is_known = row["task_name"] is not None and not (reads_arguments and row["args"] is None)
                 found.unrecorded -= is_match or is_known
                 if is_match and selector.skips_cancelled and row["is_cancelled"]:
@@ -57,6 +57,10 @@ async def find_waiting(
 async def count_waiting(context: Context, queue: str, depth: int | None, most_names: int) -> list[Record]:
     """The task names, each with its count and how many of those are cancelled."""
     return await context.database.fetch(_queries["waiting"] + _queries["by_name"], queue, depth, most_names)
+
+
+def selects_run(selector: Selector, row: Record) -> bool:
+    return selector.selects_envelope((row["task_id"], row["task_name"]), _envelope(row))
 
 
 def _envelope(row: Record) -> dict[str, Any]:

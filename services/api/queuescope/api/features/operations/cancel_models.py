@@ -9,6 +9,8 @@ from queuescope.api.features.runs.finding import RunFilter
 from queuescope.api.web.outputs import Output
 
 CANCEL_LIMIT = 1_000
+# Each run is held in memory. A cancel in the queue itself has no such bound.
+HIGHEST_LIMIT = 250_000
 
 
 class Cancel(Preview):
@@ -18,6 +20,9 @@ class Cancel(Preview):
 class BulkCancel(Cancel):
     task_ids: TaskIds | None = None
     filter: RunFilter | None = None
+    limit: int = Field(
+        CANCEL_LIMIT, ge=1, le=HIGHEST_LIMIT, description="A guard: if more match, none is cancelled."
+    )
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -44,8 +49,17 @@ class Cancelled(Output):
     skipped_finished: int
     unknown: int
     best_effort: int | None = Field(
-        description="Of the revoked, those that only a revoke sent to each worker stops. Null in a dry run."
+        description="Of the revoked, those that only a revoke sent to each worker stops. Null in a dry run, "
+        "and while an operation is still running."
     )
     outcomes: list[Outcome] = Field([], description="What will really happen to the matched tasks.")
-    limit: int = CANCEL_LIMIT
+    limit: int
+    limit_to_confirm: int | None = Field(
+        None,
+        description="In a dry run, a `limit` that covers the matches and those that may arrive meanwhile. Null "
+        "if no limit is high enough.",
+    )
+    operation_id: str | None = Field(None, description="The first of `operation_ids`.")
+    operation_ids: list[str] = Field([], description="One for each queue.")
+    warnings: list[str] = []
     dry_run: bool

@@ -2,14 +2,18 @@
 
 from collections.abc import AsyncIterator
 
+from queuescope.api.features.browsing.recorded import selects_run
 from queuescope.api.features.held.counting import unacked_from
 from queuescope.api.web.context import Context
+from queuescope.shared.base.resources import load_queries
 from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.brokers.ports.unacked import Rewrite
 from queuescope.shared.protocol.entries import Selector
 from queuescope.shared.protocol.rewriting import past_expiry
 from queuescope.shared.runs.writes import request_cancels
 from queuescope.shared.workers.revokes import send_revokes
+
+_queries = load_queries(__file__, "held_cancels")
 
 
 async def expire_held(
@@ -29,8 +33,7 @@ async def expire_held(
     async for task_ids, rewrites in _plan_expiries(context, selector, expiry, queue):
         if revoke:
             # First, because a repeat after a crash skips what is rewritten.
-            await request_cancels(context.database, task_ids)
-            await send_revokes(context.broker, task_ids)
+            await revoke_tasks(context, task_ids)
         replaced = await require(context.broker.unacked).rewrite(rewrites)
         rewritten.update(task_id for task_id, done in zip(task_ids, replaced, strict=True) if done)
     return rewritten
@@ -40,6 +43,27 @@ async def find_held(context: Context, selector: Selector, queue: str) -> set[str
     """The ids that `expire_held` would rewrite."""
     batches = _plan_expiries(context, selector, past_expiry("preview"), queue)
     return {task_id async for task_ids, _ in batches for task_id in task_ids}
+
+
+async def find_received(context: Context, selector: Selector, queue: str) -> list[str]:
+    """Where the broker does not show what workers hold: the recorded runs that they have and not yet started."""
+    rows = await context.database.fetch(_queries["received"], queue)
+    return [row["task_id"] for row in rows if selects_run(selector, row)]
+
+
+async def revoke_tasks(context: Context, task_ids: list[str]) -> None:
+    await request_cancels(context.database, task_ids)
+    await send_revokes(context.broker, task_ids)
+
+
+async def revoke_unreached(context: Context, task_ids: list[str], operation_id: str | None) -> None:
+    await revoke_tasks(
+        context, await context.database.fetchval(_queries["unreached"], task_ids, operation_id)
+    )
+
+
+async def count_with_workers(context: Context, task_ids: list[str], queue: str, operation_id: str) -> int:
+    return int(await context.database.fetchval(_queries["count_revoked"], task_ids, queue, operation_id))
 
 
 async def _plan_expiries(

@@ -3,7 +3,14 @@
 from asyncpg import Record
 
 from queuescope.api.features.held.counting import running_ids
-from queuescope.api.features.operations.held_cancels import expire_held, find_held
+from queuescope.api.features.operations.held_cancels import (
+    count_with_workers,
+    expire_held,
+    find_held,
+    find_received,
+    revoke_tasks,
+    revoke_unreached,
+)
 from queuescope.api.features.operations.journal import Intent, Job
 from queuescope.api.features.operations.kinds.editing import EditingKind
 from queuescope.api.features.operations.kinds.matches import count_matches
@@ -13,6 +20,11 @@ from queuescope.api.web.roles import Role
 from queuescope.shared.brokers.ports.edit import Expire
 from queuescope.shared.protocol.rewriting import past_expiry
 from queuescope.shared.workers.revokes import REMEMBERED_REVOKES
+
+_ONLY_RECORDED = (
+    "What workers have already taken gets only a revoke, and only if its run is recorded with this queue. "
+    "A worker that has not heard of the revoke may still run it."
+)
 
 
 class CancelKind(EditingKind):
@@ -24,18 +36,35 @@ class CancelKind(EditingKind):
         if context.broker.unacked:
             held = await find_held(context, intent.selector(context), intent.queue)
             answer.held_cancelled = len(held - await running_ids(context))
+        else:
+            answer.held_cancelled = len(await find_received(context, intent.selector(context), intent.queue))
+            answer.warnings.append(_ONLY_RECORDED)
 
     async def carry_out(self, job: Job) -> None:
         context, expiry = job.context, past_expiry(job.id)
 
+        if job.scope == "runs":
+            if job.total:
+                await self.apply(job, Expire(expiry))
+            await revoke_unreached(context, job.task_ids or [], job.id)
+            return
+
         async def cancel_held() -> None:
-            if job.scope == "matching" and context.broker.unacked:
+            if context.broker.unacked:
                 held = await expire_held(context, job.selector(context), expiry, job.queue)
                 await job.write("count_held", len(held - await running_ids(context)))
+            elif received := await find_received(context, job.selector(context), job.queue):
+                await revoke_tasks(context, received)
+                await job.write("count_held", len(received))
 
         if await self.apply(job, Expire(expiry), on_claimed=cancel_held):
             # Again, for what workers took meanwhile.
             await cancel_held()
+
+    async def count_left_with_workers(self, job: Job) -> int | None:
+        if job.scope != "runs":
+            return None
+        return await count_with_workers(job.context, job.task_ids or [], job.queue, job.id)
 
     def report(self, row: Record, operation: Operation) -> None:
         operation.held_cancelled = row["held"]
