@@ -49,6 +49,7 @@ async def test_a_channel_is_tested_and_a_rule_notifies_it(redis_url, stack, sign
         await dialog.get_by_role("button", name="Queue backlog").click()
         await dialog.get_by_label("Name", exact=True).fill("Any backlog")
         await dialog.locator("[name=depth]").fill(" 1 ")
+        await dialog.get_by_label("Opens after").fill("0")
         await dialog.get_by_label("On call").check()
         await ada.press("Save rule", dialog)
         await ada.close("Saved Any backlog")

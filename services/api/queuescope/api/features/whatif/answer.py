@@ -93,7 +93,7 @@ async def _replay(context: Context, queue: str, body: WhatIfBody) -> WhatIfAnswe
     consumers, running_ids = await _read_fleet(context, queue, timings.keys())
     unfinished = await read_unfinished(context.database, queue, since, running_ids, timings, _MOST_WAITING)
     question = Question(body.scenarios, body.load, body.target_wait_seconds)
-    if runs + unfinished.total < MIN_RUNS:
+    if runs + unfinished.total + len(unfinished.retried) < MIN_RUNS:
         outcome = predict(queue, recording_of(timings, unfinished), consumers)
     else:
         outcome = await predict_apart(queue, timings, unfinished, consumers, question)

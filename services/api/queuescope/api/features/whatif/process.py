@@ -45,7 +45,7 @@ def recording_of(timings: Timings, unfinished: Unfinished) -> Recording:
             for times in zip(due.tolist(), runs["runtime"].tolist(), runs["wait"].tolist(), strict=True):
                 yield name, *times
 
-    return Recording.from_rows(chain(rows(), unfinished.running), unfinished.waiting)
+    return Recording.from_rows(chain(rows(), unfinished.running, unfinished.retried), unfinished.waiting)
 
 
 def _main() -> None:

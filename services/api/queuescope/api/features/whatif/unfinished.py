@@ -1,4 +1,4 @@
-"""A queue's running and waiting runs. Starvation is among these, and shows in no finished run yet."""
+"""The work that a queue's finished runs leave out: what runs, what waits, and attempts that were retried."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -10,7 +10,13 @@ from queuescope.api.features.whatif.recording import Row
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
+from queuescope.shared.protocol.events import RETRIED
+from queuescope.shared.runs.attempts import attempts_of
+from queuescope.shared.runs.histories import read_histories
+from queuescope.shared.runs.steps import AT, KIND
 from queuescope.shared.runs.timings import Timings
+
+_MOST_RETRIED_RUNS = 5_000
 
 _queries = load_queries(__file__, "unfinished")
 
@@ -18,6 +24,7 @@ _queries = load_queries(__file__, "unfinished")
 class Unfinished(NamedTuple):
     running: list[Row]
     waiting: list[Row]
+    retried: list[Row]
 
     @property
     def total(self) -> int:
@@ -48,6 +55,25 @@ async def read_unfinished(
     expected = longest | usual
     typical = float(np.median(list(expected.values()))) if expected else None
     rows = await database.fetch(_queries["waiting"], queue, since, most)
+    retried = await _retried_attempts(database, queue, since)
     return Unfinished(
-        running, [(name, due, expected.get(name, typical), seconds - due) for name, due in rows]
+        retried=retried,
+        running=running,
+        waiting=[(name, due, expected.get(name, typical), seconds - due) for name, due in rows],
     )
+
+
+async def _retried_attempts(database: Database, queue: str, since: datetime) -> list[Row]:
+    names = {
+        row[0]: row[1] for row in await database.fetch(_queries["retried"], queue, since, _MOST_RETRIED_RUNS)
+    }
+    rows: list[Row] = []
+    for task_id, history in (await read_histories(database, names)).items():
+        for attempt in attempts_of(history.steps):
+            started, end = attempt.started_at, attempt.end
+            if started and started >= since.timestamp() and end and end[KIND] == RETRIED:
+                due = attempt.sent_at and max(attempt.sent_at, attempt.eta or 0)
+                rows.append(
+                    (names[task_id], due or started, end[AT] - started, started - due if due else None)
+                )
+    return rows
