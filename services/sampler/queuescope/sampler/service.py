@@ -7,6 +7,7 @@ from typing import Any
 from queuescope.sampler.alerts.evaluation import Evaluation
 from queuescope.sampler.alerts.outbox import delivering
 from queuescope.sampler.doctor.job import Doctor
+from queuescope.sampler.jobs.arrivals import ArrivalStopper
 from queuescope.sampler.jobs.cancels import CancelResender, StoredCancels
 from queuescope.sampler.jobs.discovery import QueueFinder
 from queuescope.sampler.jobs.flows import FlowKeeper
@@ -54,6 +55,7 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
         )
         yield repeat("poll_workers", min(poll_seconds / 2, 0.5), watcher.poll_when_due)
         yield repeat("keep_pauses", 0.25, PauseKeeper(database, broker, watcher).enforce)
+        yield repeat("stop_arrivals", 0.25, ArrivalStopper(database, broker).watch)
         yield repeat("resend_cancels", 0.1, CancelResender(database, broker, watcher).resend)
         doctor = Doctor(settings, database, broker, watcher)
         yield repeat("diagnose", min(poll_seconds / 5, 0.25), doctor.check)

@@ -40,6 +40,7 @@ _USUAL_ARGUMENTS = re.compile(rb'"argsrepr": "([ !#-\[\]-~]*+)", "kwargsrepr": "
 _SHORTENED = b"..."
 _TAG = b'"delivery_tag": "'
 _USUAL_TAG = re.compile(rb'"delivery_tag": "([ !#-\[\]-~]*+)"')
+_NO_EXPIRY = b'"shadow": null, "eta": null, "expires": null, "group"'
 _CANCELLED = b'"expires": "' + CANCEL_DAY.encode()
 _USUAL_BODY_END = b'", "content-encoding": "utf-8", "content-type": "application/json", "headers": {"lang"'
 _NO_WORKFLOW = b'"chain": null, "chord": null}]'
@@ -91,6 +92,8 @@ def _key(task_id: bytes, tag: bytes) -> int:
 
 def is_cancelled(raw: bytes) -> bool:
     """Whether a cancel has given it an expiry in the past."""
+    if _NO_EXPIRY in raw:
+        return False
     start = raw.find(HEADERS)
     if USUAL_HEADERS.match(raw, start):
         return raw.find(_CANCELLED, start) > 0
