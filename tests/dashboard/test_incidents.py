@@ -150,3 +150,27 @@ async def test_an_operator_cancels_restores_pauses_and_grows(
     await ola.press("Resize", ola.dialog)
     await ola.close(f"{worker.hostname} went from 1 slot to 2")
     await expect(row.locator(".slots").first.locator("i")).to_have_count(2)
+
+
+async def test_the_same_search_twice_and_one_of_two_messages_of_a_task(
+    redis_server, stack, signed_in, producer
+):
+    app = producer(redis_server.url)
+    api = await stack(redis_server.url, services=["api"])
+    app.send_task("shop.sync", ("first",), {"customer": 1472}, task_id="twin")
+    ada = await signed_in(api, "/queue?name=celery")
+    page, messages = ada.page, ada.page.locator("#messages")
+    await page.get_by_label("Name, id or arguments").fill("1472")
+    await ada.follow(page.get_by_role("button", name="Search"))
+    await expect(messages.locator("mark")).to_have_text("1472")
+
+    app.send_task("shop.sync", ("second",), {"customer": 1472}, task_id="twin")
+    async with page.expect_event("load"):
+        await page.get_by_role("button", name="Search").click()
+    await expect(messages).to_contain_text("2 matching messages")
+    await page.get_by_label("Select twin").last.check()
+    await ada.press("Delete 1 selected")
+    await ada.answer("Delete 1 message?", "Delete 1 message")
+    await ada.close("Deleted 1 message")
+    left = (await api.get("/api/queues/celery/messages"))["messages"]
+    assert [each["args"] for each in left] == ["('first',)"]
