@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import click
+from asyncpg import PostgresError
 
 from queuescope.cli.options import with_settings
 from queuescope.cli.postgres_programs import OLDEST_MAJOR_VERSION, installed_servers
@@ -13,10 +15,16 @@ from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import QueuescopeError
 from queuescope.shared.base.logs import configure_logs
 from queuescope.shared.base.settings import Settings
+from queuescope.shared.base.wording import counted
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Broker
-from queuescope.shared.workers.polls import ask_configs, poll_workers
+from queuescope.shared.brokers.ports.capability import require
+from queuescope.shared.brokers.ports.control import Command, Control, Serializer
+from queuescope.shared.workers.dialects import SERIALIZERS, choose_dialect, why_unasked
+from queuescope.shared.workers.polls import ask_configs
+from queuescope.shared.workers.topology import adopt_topology
 
+_PATIENCE_SECONDS = 3
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 
@@ -29,7 +37,7 @@ class Result(NamedTuple):
 @click.command()
 @with_settings
 def check(settings: Settings) -> None:
-    """Try the broker, the database, the workers and their events. Changes nothing."""
+    """Try the broker, the database, the workers and their events. Leaves them as they were."""
     configure_logs("check", "error")
     if not asyncio.run(_report(settings)):
         raise SystemExit(1)
@@ -95,22 +103,38 @@ async def _check_broker(settings: Settings) -> AsyncIterator[Result]:
 
 
 async def _check_workers(broker: Broker) -> AsyncIterator[Result]:
-    poll = await poll_workers(broker)
-    if poll.unreadable:
+    control = require(broker.control)
+    await _adopt_known_dialect(broker)
+    if reason := why_unasked(control):
+        yield Result("warn", "workers", reason)
+        return
+    names, unreadable, unanswered = await _greet(control)
+    if unreadable:
         yield Result(
             "warn", "workers", "A reply was unreadable. Pickle is never loaded: set task_serializer = 'json'."
         )
-    if not poll.reports:
+    if reason := why_unasked(control):
+        yield Result("warn", "workers", reason)
+        return
+    if unanswered:
+        yield Result(
+            "warn",
+            "workers",
+            f"No answer came from {counted(unanswered, 'connected worker')}. A solo pool is silent while it is "
+            "busy. Otherwise add 'json' to accept_content, or Queuescope will stop asking.",
+        )
+    if not names:
         yield Result("warn", "workers", f"No worker answered. {await _why_no_workers(broker)}")
         return
-    yield Result("ok", "workers", f"{len(poll.reports)} answered: {', '.join(sorted(poll.reports)[:10])}.")
-    configs = await ask_configs(broker, poll.reports)
-    if mute := sorted(name for name, config in configs.items() if not config.sends_task_events):
+    yield Result("ok", "workers", f"{len(names)} answered: {', '.join(sorted(names)[:10])}.")
+    configs = await ask_configs(broker, names)
+    unset = [name for name, config in configs.items() if not config.sends_task_events]
+    if mute := await _without_task_events(control, unset):
         yield Result(
             "warn",
             "events",
-            f"{', '.join(mute[:10])}: the configuration does not turn task events on, so no runs are recorded "
-            "unless the worker was started with -E. Set worker_send_task_events = True.",
+            f"{', '.join(mute[:10])}: task events are off, so no runs are recorded. "
+            "Set worker_send_task_events = True, or start the worker with -E.",
         )
     if not all(config.sends_sent_events for config in configs.values()):
         yield Result(
@@ -123,10 +147,45 @@ async def _check_workers(broker: Broker) -> AsyncIterator[Result]:
         yield Result("ok", "events", "Workers send task events, and sent events are on.")
 
 
+async def _adopt_known_dialect(broker: Broker) -> None:
+    """What the sampler has found out spares the workers a wrong try. The database has a check of its own."""
+    if url := broker.settings.database_url:
+        with suppress(QueuescopeError, PostgresError):
+            async with Database(url) as database:
+                await adopt_topology(database, broker)
+
+
+async def _greet(control: Control) -> tuple[set[str], int, int]:
+    """Who answered, and how many replies were unreadable or missing. Leaves `control` in their dialect."""
+    first, dialect = await control.ask(Command("ping")), control.dialect
+    names, unreadable = set(first.by_worker), first.unreadable
+    if dialect.shared is None:
+        return names, unreadable, sum(spoken is None for spoken in dialect.by_worker.values())
+    if len(names) + unreadable < (1 if first.listeners is None else first.listeners):
+        other = next(each for each in SERIALIZERS if each != dialect.shared)
+        second = await control.ask(Command("ping", serializer=other))
+        accepted: dict[str, list[Serializer]] = {name: [dialect.shared] for name in names}
+        for name in second.by_worker:
+            accepted.setdefault(name, []).append(other)
+        control.dialect = choose_dialect(accepted, dialect)
+        names, unreadable = set(accepted), max(unreadable, second.unreadable)
+    return names, unreadable, max((first.listeners or 0) - len(names) - unreadable, 0)
+
+
+async def _without_task_events(control: Control, names: list[str]) -> list[str]:
+    """Only the answer to `enable_events` shows `-E`. Where that turned them on, they are turned off again."""
+    replies = await control.ask(Command("enable_events", {}, names), _PATIENCE_SECONDS)
+    were_off = sorted(
+        name for name, reply in replies.by_worker.items() if reply == {"ok": "task events enabled"}
+    )
+    await control.tell(Command("disable_events", {}, were_off))
+    return were_off
+
+
 async def _why_no_workers(broker: Broker) -> str:
     if broker.peek and (prefixes := await broker.peek.other_key_prefixes()):
         return (
             f"Celery's keys here have the prefix {' or '.join(map(repr, prefixes))}: "
             "set global_keyprefix in broker_transport_options."
         )
-    return "Start one, or check the URL's database or virtual host, and control_exchange."
+    return "Start one, or check the URL's database or virtual host, control_exchange, and accept_content."

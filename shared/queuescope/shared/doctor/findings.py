@@ -22,6 +22,7 @@ Kind = Literal[
     "eviction_risk",
     "events_disabled",
     "transport_mismatch",
+    "commands_refused",
 ]
 Severity = Literal["critical", "warning"]
 

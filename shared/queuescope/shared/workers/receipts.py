@@ -16,7 +16,7 @@ from asyncpg import Record
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
-from queuescope.shared.workers.reports import DelayedGroup, TakenTask
+from queuescope.shared.workers.reports import DelayedGroup, TakenTask, Worker
 from queuescope.shared.workers.subjects import Subject
 
 # Allows for rounded uptimes, the error of a clock's offset, and an event's way to the broker.
@@ -96,6 +96,23 @@ async def summarize_delayed(database: Database, subject: Subject) -> list[Delaye
     clock = subject.tracking.polled_at + subject.clock_offset
     rows = await database.fetch(_queries["summarize_delayed"], subject.name, _online_at(subject), clock)
     return [DelayedGroup(**dict(row) | {"queue": row["queue"] or subject.only_queue}) for row in rows]
+
+
+async def list_recorded_delayed(
+    database: Database, workers: Sequence[Worker], queue: str | None, most: int
+) -> list[Record]:
+    """The soonest ETA tasks that events show these workers to hold. Each row has the `total`."""
+    subjects = [
+        Subject.of(each.name, each.report.model_copy(), each, each.replied_at)
+        for each in workers
+        if each.report and each.replied_at
+    ]
+    asked = [(each.name, _online_at(each), each.only_queue) for each in subjects]
+    return (
+        await database.fetch(_queries["list_delayed"], *zip(*asked, strict=True), queue, most)
+        if asked
+        else []
+    )
 
 
 def _listed_at(subject: Subject) -> datetime:

@@ -10,6 +10,7 @@ from queuescope.sampler.doctor.events import EventRecord, Mark, Started, find_di
 from queuescope.sampler.doctor.facts import Facts, is_complete
 from queuescope.sampler.doctor.mixed_runtimes import find_mixed_runtimes
 from queuescope.sampler.doctor.persistence import SLACK, Persistence
+from queuescope.sampler.doctor.serializers import find_refused_commands
 from queuescope.sampler.doctor.starvation import find_starvation
 from queuescope.sampler.doctor.unacked import find_distant_etas, find_orphans
 from queuescope.sampler.doctor.wording import some_of
@@ -20,6 +21,7 @@ from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
+from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.brokers.ports.peek import Peek
 from queuescope.shared.brokers.ports.unacked import UnackedMessages
 from queuescope.shared.doctor.findings import Finding, Findings
@@ -71,6 +73,8 @@ class Doctor:
         facts = Facts(seen, earlier, paused, self._settings.worker_silence_seconds)
         unheard = _unheard(facts, seen)
         unchecked = [f"What {some_of(unheard)} holds: no complete reply."] if unheard else []
+        if seen.poll.unasked:
+            unchecked = [seen.poll.unasked]
         if not await self._follow_events(seen):
             unchecked.append("Disabled events and mixed runtimes: ingest is down or behind.")
         suspected = [
@@ -78,6 +82,7 @@ class Doctor:
             *find_missing_consumers(facts),
             *find_stalled_workers(facts),
             *find_disabled_events(facts, self._events),
+            *find_refused_commands(facts, require(self._broker.control).dialect),
             *self._mixed,
         ]
         partly_blind = bool(unheard or _unheard(facts, earlier))

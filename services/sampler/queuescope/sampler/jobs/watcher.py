@@ -15,6 +15,7 @@ from queuescope.shared.protocol.routing import is_task_queue
 from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
 from queuescope.shared.queues.listing import QueueReader
 from queuescope.shared.queues.snapshots import TakenWork
+from queuescope.shared.workers.dialects import DialectFinder
 from queuescope.shared.workers.holdings import add_holdings
 from queuescope.shared.workers.polls import Poll, add_configs, poll_workers
 from queuescope.shared.workers.replies import bindings_of
@@ -33,6 +34,7 @@ class Watcher:
         self._database = database
         self._broker = broker
         self._queues = queues
+        self._dialects = DialectFinder(database, broker, settings.worker_silence_seconds)
         self._latest: Observation | None = None
         self._polling_since: datetime | None = None
         self._last_arrival: datetime | None = None
@@ -62,7 +64,8 @@ class Watcher:
         topology = await adopt_topology(database, broker)
         before = await load_workers(database, _REMEMBERED_SECONDS)
         poll = await self._poll(before, topology)
-        self._polling_since = self._polling_since or began_at
+        # Silence proves nothing while nobody is asked.
+        self._polling_since = began_at if poll.unasked else self._polling_since or began_at
 
         consumed = [queue for report in poll.reports.values() for queue in report.queues or ()]
         broker.adopt(_transport_options(poll, topology))
@@ -93,6 +96,19 @@ class Watcher:
             oldest=oldest,
         ).save(database)
         self._latest = seen
+        await self._learn_dialect(seen, topology)
+
+    async def _learn_dialect(self, seen: Observation, topology: Topology) -> None:
+        poll = seen.poll
+        dialect = await self._dialects.find(
+            poll.reports,
+            seen.workers,
+            unanswered=poll.listeners and max(poll.listeners - len(poll.reports) - poll.unreadable, 0),
+            is_consumed=not poll.unreadable and any(depth.consumers for depth in seen.depths.values()),
+        )
+        if dialect != topology.dialect:
+            await topology.model_copy(update={"dialect": dialect, "taken_at": now()}).save(self._database)
+            self._poll_at = 0
 
     async def _poll(self, before: list[Worker], topology: Topology) -> Poll:
         poll = await poll_workers(self._broker, bindings=topology.bindings)

@@ -26,6 +26,17 @@ FROM runs WHERE task_id = ANY($1::text[]);
 SELECT name FROM unnest($1::text[], $2::timestamptz[]) AS asked (name, since)
 WHERE EXISTS (SELECT FROM runs WHERE worker = name COLLATE "C" AND first_seen_at >= since);
 
+-- name: list_delayed
+-- The first $5 ETA tasks of the named workers, and how many there are in all.
+SELECT task_id, task_name, coalesce(queue, only_queue) AS queue, runs.worker, eta, count(*) OVER () AS total
+FROM runs
+JOIN unnest($1::text[], $2::timestamptz[], $3::text[]) AS asked (name, online_at, only_queue)
+    ON runs.worker = asked.name COLLATE "C"
+WHERE status = 'queued' AND runs.worker = ANY($1::text[]) AND last_event_at >= online_at AND eta > now()
+  AND task_name IS NOT NULL AND ($4::text IS NULL OR coalesce(queue, only_queue) = $4)
+ORDER BY eta, task_id
+LIMIT $5;
+
 -- name: summarize_delayed
 SELECT queue, task_name, count(*), max(eta) AS latest_eta
 FROM runs

@@ -14,6 +14,8 @@ from queuescope.shared.brokers.ports.capability import Unsupported
 from queuescope.shared.held.state import eta_beyond_visibility_timeout
 from queuescope.shared.protocol.messages import moment
 from queuescope.shared.queues.listing import NO_POLL
+from queuescope.shared.workers.receipts import list_recorded_delayed
+from queuescope.shared.workers.reports import Worker, WorkerReport
 
 
 class DelayedTask(BaseModel):
@@ -54,13 +56,19 @@ async def list_delayed(call: Call, query: HeldQuery) -> DelayedPage:
         return DelayedPage(reason=NO_POLL)
     asked_at = now()
     tasks = [task for task in _delayed(reading) if task.eta > asked_at and query.queue in (None, task.queue)]
+    unlisted = _unlisted(reading)
+    recorded = await list_recorded_delayed(
+        context.database, unlisted, query.queue, query.offset + query.limit
+    )
+    total = len(tasks) + (recorded[0]["total"] if recorded else 0)
+    tasks += [_Delayed(r["eta"], r["task_id"], r["task_name"], r["queue"], r["worker"]) for r in recorded]
     tasks.sort(key=lambda task: (task.eta, task.task_id))
     page = tasks[query.offset : query.offset + query.limit]
     runs = await find_held_runs(context.database, (task.task_id for task in page))
     return DelayedPage(
         reason=_why_incomplete(reading),
         visibility_timeout_seconds=reading.visibility_timeout_seconds,
-        total=len(tasks),
+        total=total,
         tasks=[
             DelayedTask(
                 **task._asdict(),
@@ -96,14 +104,28 @@ def _delayed(reading: HeldReading) -> list[_Delayed]:
     ]
 
 
+def _unlisted(reading: HeldReading) -> list[Worker]:
+    """The workers whose ETA tasks only their runs can show."""
+    if reading.messages is not None:
+        return []
+    evidence = reading.evidence
+    return [evidence.by_name[name] for name, report in evidence.reports.items() if report.delayed is None]
+
+
 def _why_incomplete(reading: HeldReading) -> str | None:
     if reading.messages is not None:
         return None
     evidence = reading.evidence
-    listing = {name for name, report in evidence.reports.items() if report.delayed is not None}
+    listing = {name for name, report in evidence.reports.items() if _is_listed(report)}
     unheard = [
         worker.name
         for worker in evidence.workers
         if worker.name not in listing and worker.is_online(evidence.silence_seconds)
     ]
     return f"These workers did not list their delayed tasks: {', '.join(unheard)}." if unheard else None
+
+
+def _is_listed(report: WorkerReport) -> bool:
+    """A group without a name stands for tasks that are counted, but have no run."""
+    groups = report.delayed_groups
+    return groups is not None and all(group.task_name for group in groups)

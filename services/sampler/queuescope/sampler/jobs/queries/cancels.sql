@@ -7,7 +7,7 @@ SELECT EXISTS (SELECT FROM cancels);
 SELECT ARRAY(
     SELECT task_id FROM (
         SELECT task_id, requested_at FROM cancels
-        WHERE NOT EXISTS (
+        WHERE ($2::timestamptz IS NULL OR requested_at >= $2) AND NOT EXISTS (
             SELECT FROM runs WHERE runs.task_id = cancels.task_id AND finished_at IS NOT NULL AND marked_at IS NULL
         )
         ORDER BY requested_at DESC LIMIT $1
