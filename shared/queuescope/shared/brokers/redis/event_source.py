@@ -26,12 +26,15 @@ from queuescope.shared.brokers.redis.event_subscription import Segment, Subscrip
 from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body, load_json
 
 # A standby keeps this much, to replay what the lease's holder took to its grave.
-_TAIL_SECONDS = 3 * LEASE_SECONDS
+_TAIL_SECONDS = 4 * LEASE_SECONDS
 _OVERLAP_SECONDS = 4 * BATCH_SECONDS
 _TAIL_BYTES = 64 * 1024 * 1024
 # Packed batches that the stream refused.
 _SPILL_BYTES = 32 * 1024 * 1024
 _IDLE_BATCH_SECONDS = 2
+# However quiet it is, the stream is written this often, which creates it and keeps it from expiring.
+_KEEP_STREAM_SECONDS = 60
+_MEASURE_EMPTY_SECONDS = 5
 
 _log = structlog.get_logger()
 
@@ -59,6 +62,12 @@ class RedisSource(EventSource, Generic[Batch]):
         self._spill: deque[_Spilled] = deque()
         self._spill_bytes = 0
         self._stopping = False
+        self._held_is_quiet = True
+        self._is_stream_empty = False
+        self._appends = 0
+        self._keep_stream_at = self._measure_at = 0.0
+        # The quiet batch that is on its way to the database, past the stream.
+        self._bypassing: _Spilled | None = None
 
     async def run(self) -> None:
         upkeep = repeat("measure_stream", 1, self._measure), repeat("tidy_stream", 30, self._stream.tidy)
@@ -111,7 +120,11 @@ class RedisSource(EventSource, Generic[Batch]):
             await self._update_role()
             while self._tail and self.role != "standby":
                 segment = self._take_segment()
-                await self._hold(self._fold(segment))
+                if segment.is_quiet and self._may_bypass_stream():
+                    self._bypass_stream(self._fold(segment))
+                else:
+                    await self._hold(self._fold(segment))
+                self._held_is_quiet = segment.is_quiet
                 if segment.until == segment.since:
                     await self._flush()  # the connection has ended, so no next batch may come
                 await self._update_role()
@@ -154,6 +167,19 @@ class RedisSource(EventSource, Generic[Batch]):
         batch.covers.append((segment.since, segment.until))
         return batch
 
+    def _may_bypass_stream(self) -> bool:
+        """Only while the database keeps up, so that nothing earlier is overtaken and nothing piles up here."""
+        is_idle = self._held_is_quiet and self._is_stream_empty and not (self._bypassing or self._spill)
+        return is_idle and time.monotonic() < self._keep_stream_at
+
+    def _bypass_stream(self, batch: Batch) -> None:
+        """Heartbeats alone are not worth the dozen commands that a batch costs Redis."""
+        batch.merge(self._held)
+        self._held = self._builder.empty()
+        self._bypassing = _Spilled(time.time(), batch.events, batch.pack())
+        self._spill.append(self._bypassing)
+        self._spill_bytes += len(self._bypassing.packed)
+
     async def _hold(self, batch: Batch) -> None:
         """Each batch waits for the next, so that a quick task cut in two by them is still written only once."""
         earlier, self._held = self._held, batch
@@ -173,7 +199,11 @@ class RedisSource(EventSource, Generic[Batch]):
         packed = batch.pack()
         if time.monotonic() >= self._stream_retry_at:
             try:
-                if await self._stream.append(packed, batch.events):
+                if late := self._bypassing:
+                    # Storing it twice does no harm, and so it outlives this process.
+                    self._bypassing = None
+                    await self._append(late.packed, late.events)
+                if await self._append(packed, batch.events):
                     self._stream_trouble.clear()
                     return
             except BrokerUnavailable as error:
@@ -186,12 +216,22 @@ class RedisSource(EventSource, Generic[Batch]):
             self.note_gap("The event buffer overflowed while the database was away or too slow.", dropped_at)
         await asyncio.sleep(0)
 
+    async def _append(self, packed: bytes, events: int) -> bool:
+        self._keep_stream_at = time.monotonic() + _KEEP_STREAM_SECONDS
+        try:
+            return await self._stream.append(packed, events)
+        finally:
+            self._appends += 1
+            self._is_stream_empty = False
+
     async def _store_spill(self) -> None:
         while self._spill or self.role != "stopped":
             if self._spill:
                 spilled = self._spill.popleft()
                 self._spill_bytes -= len(spilled.packed)
                 await self._write(self._builder.unpack(spilled.packed, spilled.events))
+                if spilled is self._bypassing:
+                    self._bypassing = None
             else:
                 await asyncio.sleep(BATCH_SECONDS)
 
@@ -201,8 +241,9 @@ class RedisSource(EventSource, Generic[Batch]):
             last_round = self.role == "stopped"
             entries = None
             try:
-                claim = time.monotonic() >= claim_at
+                claim = time.monotonic() >= claim_at and not self._is_stream_empty
                 if entries := await self._stream.read(claim=claim):
+                    self._is_stream_empty = False
                     await self._write(self._merged(entries))
                     await self._stream.remove(entries)
                 if claim:
@@ -222,10 +263,15 @@ class RedisSource(EventSource, Generic[Batch]):
         return whole
 
     async def _measure(self) -> None:
+        events, lag_seconds, appends = 0, 0.0, self._appends
         try:
-            events, lag_seconds = await self._stream.measure()
+            if not self._is_stream_empty or time.monotonic() >= self._measure_at:
+                self._measure_at = time.monotonic() + _MEASURE_EMPTY_SECONDS
+                events, lag_seconds = await self._stream.measure()
         except BrokerUnavailable:
             self.buffered_events = self.lag_seconds = None
+            self._is_stream_empty = False
         else:
+            self._is_stream_empty = not (events or lag_seconds) and appends == self._appends
             self.buffered_events = events + sum(spilled.events for spilled in self._spill)
             self.lag_seconds = max(lag_seconds, time.time() - self._spill[0].at if self._spill else 0)

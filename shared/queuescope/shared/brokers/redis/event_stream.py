@@ -1,5 +1,6 @@
 """The capped Redis Stream that holds batches until a replica has stored them, and the relay's lease."""
 
+import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ _ABANDONED_SECONDS = 6 * 3600
 _CLAIM_AFTER_SECONDS = 5
 _ENTRIES_PER_READ = 4
 _BLOCK_SECONDS = 1
+_CONFIRM_LEASE_SECONDS = 10
 
 _HOLD_LEASE, _APPEND, _REMOVE, _MEASURE = (
     load_script(__file__, name) for name in ("hold_lease", "append_batch", "remove_batches", "measure_stream")
@@ -38,11 +40,26 @@ class EventStream:
         *self._keys, self._lease = stream_keys(name)
         self._replica_id = replica_id
         self._configured_cap_bytes = self._cap_bytes = cap_bytes
+        self._surely_held_until = self._confirm_at = 0.0
 
     async def hold_lease(self, seconds: float = LEASE_SECONDS) -> bool:
-        return _yes_or_no(
-            await self._link.run(_HOLD_LEASE, [self._lease], [self._replica_id, int(seconds * 1000)])
-        )
+        began = time.monotonic()
+        surely_held_until, self._surely_held_until = self._surely_held_until, 0.0
+        holds = False
+        # A lease that has not lapsed is still ours, unless Redis lost it. Two then relay until the next check.
+        if seconds and began < min(surely_held_until, self._confirm_at):
+            async with self._link.attempt() as client:
+                holds = (
+                    await client.expire(self._lease, int(seconds)) and time.monotonic() < surely_held_until
+                )
+        if not holds:
+            holds = _yes_or_no(
+                await self._link.run(_HOLD_LEASE, [self._lease], [self._replica_id, int(seconds * 1000)])
+            )
+            self._confirm_at = began + _CONFIRM_LEASE_SECONDS
+        if holds:
+            self._surely_held_until = began + seconds
+        return holds
 
     async def append(self, packed: bytes, events: int) -> bool:
         """False when the stream is full."""

@@ -13,7 +13,9 @@ from queuescope.shared.brokers.redis.layout import escape_glob
 from queuescope.shared.brokers.redis.link import RedisLink, take_connection
 
 # A reply is [pmessage, pattern, channel, message] or [pong, what we sent].
-_MESSAGE, _PINGED_AT = 3, 1
+_CHANNEL, _MESSAGE, _PINGED_AT = 2, 3, 1
+# While nothing but heartbeats arrives, only one tick in this many sends a PING.
+_QUIET_TICKS = 4
 
 
 @dataclass(slots=True)
@@ -24,6 +26,8 @@ class Segment:
     size_bytes: int
     since: float
     until: float
+    # It has heartbeats at most.
+    is_quiet: bool = False
 
 
 def event_patterns(channels: Collection[str]) -> list[str]:
@@ -37,7 +41,8 @@ class Subscription:
         self._link = link
         # Asked after each connecting, since they name the database, and a failover URL may change that.
         self._channels = channels
-        self._unanswered_pings = 0
+        self._unanswered_ticks = 0
+        self._pings_owed = 0
 
     async def listen(self, deliver: Callable[[Segment], None]) -> None:
         """Delivers an empty segment once subscribed. Ends only by raising."""
@@ -61,13 +66,15 @@ class Subscription:
             await pool.release(connection)
 
     async def _keep_pinging(self, connection: Any, silence: asyncio.Timeout) -> None:
-        # Counting pings rather than seconds means that a pause of our own is not mistaken for silence.
-        self._unanswered_pings = 0
+        # Counting ticks rather than seconds means that a pause of our own is not mistaken for silence.
+        self._unanswered_ticks, self._pings_owed = 0, 2
         try:
-            while self._unanswered_pings * BATCH_SECONDS < SILENCE_SECONDS and connection.is_connected:
+            while self._unanswered_ticks * BATCH_SECONDS < SILENCE_SECONDS and connection.is_connected:
                 await asyncio.sleep(BATCH_SECONDS)
-                self._unanswered_pings += 1
-                await connection.send_command("PING", repr(time.time()), check_health=False)
+                self._unanswered_ticks += 1
+                if self._pings_owed or self._unanswered_ticks >= _QUIET_TICKS:
+                    self._pings_owed = max(self._pings_owed - 1, 0)
+                    await connection.send_command("PING", repr(time.time()), check_health=False)
         except Exception:
             await asyncio.sleep(BATCH_SECONDS)  # the reader fails too, and knows why
         silence.reschedule(0)
@@ -76,21 +83,24 @@ class Subscription:
         since = time.time()
         deliver(Segment([], 0, since, since))
         messages: list[bytes] = []
-        size_bytes = 0
+        size_bytes, is_quiet = 0, True
         try:
             while True:
                 reply = await connection.read_response(timeout=math.inf)
                 if len(reply) == _MESSAGE + 1:
                     messages.append(message := reply[_MESSAGE])
                     size_bytes += len(message)
+                    if not reply[_CHANNEL].endswith(b"/worker.heartbeat"):
+                        # One PING ends this segment. The relay holds that back until the next has ended.
+                        is_quiet, self._pings_owed = False, 2
                     if size_bytes < BATCH_BYTES:
                         continue
                     # Not yet proven complete. Its sliver of time shows as a gap if the segment is lost.
                     until = since + 1e-4
                 else:
                     until = max(float(reply[_PINGED_AT]), since)
-                self._unanswered_pings = 0
-                deliver(Segment(messages, size_bytes, since, until))
-                messages, size_bytes, since = [], 0, until
+                self._unanswered_ticks = 0
+                deliver(Segment(messages, size_bytes, since, until, is_quiet))
+                messages, size_bytes, since, is_quiet = [], 0, until, True
         finally:
             deliver(Segment(messages, size_bytes, since, since))
