@@ -116,7 +116,7 @@ class Doctor:
     def _earlier_than(self, seen: Observation) -> Observation | None:
         """The latest observation that is a whole poll older. Workers that arrive cause polls in between."""
         recent, cutoff = self._recent, seen.began_at - (1 - SLACK) * self._poll
-        if recent and recent[-1].polling_since != seen.polling_since:
+        if recent and recent[-1].polling_since != seen.polling_since and not seen.poll.unasked:
             recent.clear()
         recent.append(seen)
         while len(recent) > 1 and recent[1].began_at <= cutoff:
