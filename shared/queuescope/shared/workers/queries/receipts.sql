@@ -10,7 +10,8 @@ SELECT runs.worker, task_id, task_name, queue, eta
 FROM runs
 JOIN unnest($1::text[], $2::timestamptz[], $3::timestamptz[], $4::timestamptz[], $5::boolean[])
     AS asked (name, since, online_at, clock, lists_delayed) ON runs.worker = asked.name COLLATE "C"
-WHERE status = 'queued' AND runs.worker = ANY($1::text[]) AND marked_at IS NULL AND task_name IS NOT NULL
+WHERE status IN ('queued', 'retried') AND received_at IS NOT NULL
+  AND runs.worker = ANY($1::text[]) AND marked_at IS NULL AND task_name IS NOT NULL
   AND last_event_at >= online_at AND (last_event_at >= since OR eta BETWEEN since AND clock)
   AND (lists_delayed OR eta IS NULL OR eta <= clock)
 ORDER BY last_event_at;
@@ -18,7 +19,7 @@ ORDER BY last_event_at;
 -- name: states
 -- A status that Queuescope chose says nothing of what a worker holds.
 SELECT task_id, worker, last_event_at,
-       status = 'queued' OR marked_at IS NOT NULL AS waits,
+       (status IN ('queued', 'retried') AND received_at IS NOT NULL) OR marked_at IS NOT NULL AS waits,
        worker IS NOT NULL OR retries > 0 AS was_reported
 FROM runs WHERE task_id = ANY($1::text[]);
 
@@ -32,7 +33,8 @@ SELECT task_id, task_name, coalesce(queue, only_queue) AS queue, runs.worker, et
 FROM runs
 JOIN unnest($1::text[], $2::timestamptz[], $3::text[]) AS asked (name, online_at, only_queue)
     ON runs.worker = asked.name COLLATE "C"
-WHERE status = 'queued' AND runs.worker = ANY($1::text[]) AND last_event_at >= online_at AND eta > now()
+WHERE status IN ('queued', 'retried') AND received_at IS NOT NULL
+  AND runs.worker = ANY($1::text[]) AND last_event_at >= online_at AND eta > now()
   AND task_name IS NOT NULL AND ($4::text IS NULL OR coalesce(queue, only_queue) = $4)
 ORDER BY eta, task_id
 LIMIT $5;
@@ -40,5 +42,6 @@ LIMIT $5;
 -- name: summarize_delayed
 SELECT queue, task_name, count(*), max(eta) AS latest_eta
 FROM runs
-WHERE status = 'queued' AND worker = $1 AND last_event_at >= $2 AND eta > $3
+WHERE status IN ('queued', 'retried') AND received_at IS NOT NULL
+  AND worker = $1 AND last_event_at >= $2 AND eta > $3
 GROUP BY queue, task_name;
