@@ -5,8 +5,10 @@ import asyncio
 import pytest
 
 from queuescope.shared.brokers import open_broker
+from queuescope.shared.brokers.ports.control import Dialect
 from queuescope.shared.queues.snapshots import TakenWork
 from queuescope.shared.workers import subjects
+from queuescope.shared.workers.dialects import choose_dialect
 from queuescope.shared.workers.revokes import send_revokes
 from tests.support.commands import run
 from tests.support.queues import wait_for_queue
@@ -122,6 +124,27 @@ async def test_a_worker_that_a_question_hurts_is_left_alone(
     await worker_state(api, other, running=0, reserved=0)
 
 
+@pytest.mark.parametrize(
+    ("accepted", "dialect"),
+    [
+        ({}, Dialect("json")),
+        ({"a": ["json", "msgpack"], "b": ["msgpack"]}, Dialect("msgpack")),
+        ({"a": ["json"], "b": ["msgpack"]}, Dialect(None, {"a": "json", "b": "msgpack"})),
+        ({"a": ["msgpack", "json"], "b": []}, Dialect(None, {"a": "json", "b": None})),
+    ],
+)
+def test_a_serializer_is_shared_only_if_every_worker_accepts_it(accepted, dialect):
+    assert choose_dialect(accepted, Dialect()) == dialect
+
+
+async def test_check_speaks_to_a_worker_that_takes_only_msgpack(redis_url, start_worker):
+    packed = await start_worker(redis_url, config=only("msgpack"))
+    _, output = await run("check", "-b", redis_url)
+    assert f"1 answered: {packed.hostname}" in output and "Workers send task events" in output
+    assert packed.log.count("CRITICAL") == 1
+
+
+@pytest.mark.chaos
 async def test_workers_are_addressed_in_their_serializer_or_not_at_all(
     broker_url, stack, start_worker, database
 ):
