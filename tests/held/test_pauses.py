@@ -130,3 +130,17 @@ async def test_a_worker_that_starts_during_a_pause_is_told_as_it_announces_itsel
     assert left > 100
     assert (await api.post("/api/queues/celery/resume"))["workers"] == [worker.hostname]
     await wait_until(lambda: worker.executions == sent)
+
+
+async def test_the_page_counts_what_got_through_a_pause(redis_url, stack, start_worker, producer, database):
+    # With no sampler, nothing stops the worker.
+    api, app = await stack(redis_url, services=["api", "ingest"]), producer(redis_url)
+    await api.post("/api/queues/celery/pause")
+    for _ in range(3):
+        app.send_task("tasks.succeed")
+    await start_worker(redis_url)
+
+    async def says_so():
+        return "3 tasks got through the pause." in (await api.request("GET", "/queue?name=celery")).body
+
+    await wait_until(says_so)
