@@ -55,7 +55,10 @@
     const url = new URL(form.getAttribute("action"), location.href);
     url.search = new URLSearchParams([...new FormData(form, submitter)].filter(([, value]) => value !== ""));
     const response = await fetch(url, { headers: { "Queuescope-Check-Only": "1" } }).catch(() => null);
-    response?.status === 400 ? await showRefusal(form, response) : location.assign(url);
+    if (response?.status === 400) return showRefusal(form, response);
+    // To go to the address that is open already would only scroll.
+    const isOpen = url.pathname === location.pathname && url.search === location.search;
+    isOpen ? location.reload() : location.assign(url);
   }
 
   async function send(form, submitter) {
