@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakSet
 
 from celery.worker import state
 
@@ -37,6 +38,8 @@ class GiveBack:
         self._is_talking = False
         self._returned: list[str] = []
         self._kept: Counter[str] = Counter()
+        # Those that it has decided to keep.
+        self._settled: WeakSet[Any] = WeakSet()
 
     @property
     def is_holding(self) -> bool:
@@ -46,12 +49,12 @@ class GiveBack:
         self._hold = None
         self._intake = (RedisIntake if is_redis(self._consumer) else RabbitIntake)(self._consumer)
 
-    def begin(self, queues: list[str] | None = None, **_: Any) -> dict[str, Any]:
-        """Returns only tasks of `queues`, if given. With an empty list, it just takes no more."""
+    def begin(self, queues: list[str] | None = None, only_new: bool = False, **_: Any) -> dict[str, Any]:
+        """Returns only tasks of `queues`, if given. With `only_new`, it keeps those that wait already."""
         if self._is_talking and not isinstance(self._slots, GeventSlots):
             raise Unavailable("The worker is giving tasks back already.")
         self._returned, self._kept = [], Counter()
-        remaining = 0
+        remaining, was_holding = 0, self.is_holding
         if not self._slots.has_free():
             if self.is_holding and queues is not None:
                 queues = None if self._queues is None else [*{*self._queues, *queues}]
@@ -62,7 +65,9 @@ class GiveBack:
             if isinstance(self._slots, GeventSlots):
                 self._wake(self._slots)
             else:
-                remaining = self._sweep(self._slots, again=True)
+                if not (only_new and was_holding):
+                    self._settled = WeakSet(self._slots.waiting() if only_new else ())
+                remaining = self._sweep(self._slots)
         return {
             "count": len(self._returned),
             "task_ids": self._returned[:_LISTED_IDS],
@@ -85,7 +90,7 @@ class GiveBack:
         self._check_later(hold)
         if not isinstance(self._slots, GeventSlots):
             self._returned = []
-            self._sweep(self._slots, again=False)
+            self._sweep(self._slots)
 
     def _resume(self, intake: RedisIntake | RabbitIntake) -> None:
         if intake is self._intake and not self.is_holding and not is_stopping():
@@ -100,10 +105,10 @@ class GiveBack:
             finally:
                 self._is_talking = False
 
-    def _sweep(self, slots: PreforkSlots | ThreadSlots, again: bool) -> int:
-        """Returns how many it had no time for. `again` reconsiders those that it has kept."""
+    def _sweep(self, slots: PreforkSlots | ThreadSlots) -> int:
+        """Returns how many it had no time for."""
         self._stop_intake()
-        waiting = [each for each in slots.waiting() if again or not hasattr(each, "queuescope_kept")]
+        waiting = [each for each in slots.waiting() if each not in self._settled]
         ends = time.monotonic() + _TURN_SECONDS
         try:
             while waiting and time.monotonic() < ends:
@@ -128,10 +133,8 @@ class GiveBack:
         if not self.is_holding:
             return False
         try:
-            if not self._may_return(request):
-                return False
             self._stop_intake()
-            return self._hand_back(request)
+            return self._may_return(request) and self._hand_back(request)
         except Exception:
             log.warning("Could not stop taking tasks", exc_info=True)
             return False
@@ -169,7 +172,7 @@ class GiveBack:
         return True
 
     def _keep(self, request: Any, reason: str) -> bool:
-        request.queuescope_kept = True
+        self._settled.add(request)
         self._kept[reason] += 1
         return False
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from celery.worker import state
@@ -21,14 +23,11 @@ def members(requests: Any) -> list[Any]:
     return [request for reference in requests.data.copy() if (request := reference()) is not None]
 
 
-def timers_of(consumer: Any) -> list[tuple[Any, Any]]:
+def timers_of(consumer: Any) -> Iterator[tuple[Any, Any]]:
     """Each delayed request, with its place in the timer."""
-    places = list(consumer.timer.schedule._queue)
-    return [
-        (place.entry.args[0], place)
-        for place in places
-        if place.entry.args and isinstance(place.entry.args[0], Request) and _is_pending(place)
-    ]
+    for place in list(consumer.timer.schedule._queue):
+        if place.entry.args and isinstance(place.entry.args[0], Request) and _is_pending(place):
+            yield place.entry.args[0], place
 
 
 def _is_pending(place: Any) -> bool:
@@ -50,18 +49,18 @@ class Holdings:
         self._on_close = consumer.blueprint.on_close
         consumer.blueprint.on_close = self._remember_and_close
 
-    def report(self, delayed: bool = True, **_: Any) -> dict[str, Any]:
-        # Waiting tasks are read first, so that one which starts meanwhile is in a list all the same.
+    def holds_tasks(self) -> bool:
+        """Besides running ones. It spares an idle worker the question."""
+        waiting = self._at_close or self._waiting(delayed=False)
+        return any(map(_is_waiting, chain(*waiting.values()))) or any(timers_of(self._consumer))
+
+    def report(self, delayed: bool = True, most: int = 2000, **_: Any) -> dict[str, Any]:
+        """A list of more than `most` is null, since writing it would stall the worker."""
         waiting = self._at_close or self._waiting(delayed)
-        running = members(state.active_requests)
-        report: dict[str, Any] = {
-            kind: [_row(each) for each in requests if not each.time_start and not each.acknowledged]
-            for kind, requests in waiting.items()
-        }
-        started = [
-            each for requests in waiting.values() for each in requests if each in state.active_requests
-        ]
-        report["running"] = [_row(each) for each in {*running, *started}]
+        lists = {kind: list(filter(_is_waiting, requests)) for kind, requests in waiting.items()}
+        # Read last, so that a task which starts meanwhile is in a list all the same.
+        lists["running"] = members(state.active_requests)
+        report = {kind: None if len(each) > most else list(map(_row, each)) for kind, each in lists.items()}
         return report if delayed else report | {"delayed": None}
 
     def _waiting(self, delayed: bool) -> dict[str, list[Any]]:
@@ -76,6 +75,10 @@ class Holdings:
         with self._features.guard("held", "stand_in"):
             self._at_close = self._waiting(delayed=True)
         self._on_close()
+
+
+def _is_waiting(request: Any) -> bool:
+    return not (request.time_start or request.acknowledged)
 
 
 def _row(request: Any) -> list[Any]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import os
 import socket
 from contextlib import suppress
 from typing import Any
 
 from kombu import Consumer, Producer, Queue
+from kombu.exceptions import KombuError
 
-_TICKET_PREFIX = "queuescope"
+_REPLY_PREFIX = "queuescopereply"
+_SPOKEN = ("json", "msgpack")
 
 
 class Mailbox:
@@ -22,18 +23,20 @@ class Mailbox:
         exchange = consumer.app.control.mailbox.exchange
         name = f"queuescope.{os.getpid()}.{self._hostname}.{exchange.name}"
         queue = Queue(name, exchange, durable=False, exclusive=True, auto_delete=True)
-        self._listener = Consumer(self._channel, [queue], no_ack=True, on_message=self._arrived.append)
+        self._listener = Consumer(
+            self._channel, [queue], no_ack=True, accept=_SPOKEN, on_message=self._arrived.append
+        )
         self._listener.consume()
 
     def commands(self, wait_seconds: float) -> list[dict[str, Any]]:
-        """Those that have come for this worker. Anything but JSON is some other program's, and is not decoded."""
+        """Those that have come for this worker. Nothing is unpickled."""
         with suppress(socket.timeout):
             self._connection.drain_events(timeout=wait_seconds)
         commands = []
         while self._arrived:
             message = self._arrived.pop(0)
-            with suppress(ValueError, AttributeError, TypeError):
-                command = json.loads(message.body) if message.content_type == "application/json" else {}
+            with suppress(KombuError, AttributeError, TypeError):
+                command = message.decode()
                 if command.get("method") and self._hostname in (
                     command.get("destination") or [self._hostname]
                 ):
@@ -56,4 +59,4 @@ class Mailbox:
 
 
 def is_from_queuescope(command: dict[str, Any]) -> bool:
-    return str(command.get("ticket")).startswith(_TICKET_PREFIX)
+    return str((command.get("reply_to") or {}).get("routing_key")).startswith(_REPLY_PREFIX)

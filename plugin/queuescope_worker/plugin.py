@@ -44,7 +44,8 @@ class Plugin:
         with features.guard("progress"):
             chores.append(Progress(consumer, features, self._outbox).collect)
         with features.guard("held", "stand_in"):
-            self._offer("held", Holdings(consumer, features).report)
+            self._holdings = Holdings(consumer, features)
+            self._offer("held", self._holdings.report)
         with features.guard("run_now"):
             self._offer("run_now", RunNow(consumer).start)
         with features.guard("give_back"):
@@ -69,6 +70,10 @@ class Plugin:
         signals.worker_shutdown.connect(self._courier.finish)
 
     def describe(self) -> dict[str, Any]:
+        holds_tasks = True
+        if "held" in self._features:
+            with self._features.guard("held"):
+                holds_tasks = self._holdings.holds_tasks()
         off = dict(self._features.off)
         silence = self._courier.trouble
         if not sends_task_events(self._consumer):
@@ -77,6 +82,7 @@ class Plugin:
             off = dict.fromkeys(("messages", "notes", "progress"), silence) | off
         return {
             "off": off,
+            "holds_tasks": holds_tasks,
             "stopping": is_stopping(),
             "holding_back": bool(self._give_back and self._give_back.is_holding),
             "dropped": self._outbox.dropped,

@@ -18,10 +18,11 @@ class RunNow:
         if not (self._is_green or consumer.hub):
             raise Unavailable("The plugin does not know this worker's timer.")
 
-    def start(self, task_id: str, **_: Any) -> dict[str, Any]:
+    def start(self, task_id: str, dry_run: bool = False, **_: Any) -> dict[str, Any]:
         found = [each for each in timers_of(self._consumer) if each[0].id == task_id]
+        found = [each for each in found if not hasattr(each[0], "queuescope_hurried")]
         # Of several copies, the others would run it again at its ETA.
-        if len(found) != 1 or hasattr(found[0][0], "queuescope_hurried"):
+        if dry_run or len(found) != 1:
             return {"started": False, "copies": len(found)}
         [(request, place)] = found
         timer = self._consumer.timer

@@ -22,6 +22,8 @@ COMMANDS = {
     "purge": "queuescope.cli.operations:purge",
     "undo": "queuescope.cli.operations:undo",
     "cancel": "queuescope.cli.operations:cancel",
+    "give-back": "queuescope.cli.plugin:give_back",
+    "run-now": "queuescope.cli.plugin:run_now",
     "doctor": "queuescope.cli.doctor:doctor",
     "prune": "queuescope.cli.prune:prune_command",
     "migrate": "queuescope.cli.migrate:migrate_command",

@@ -69,6 +69,7 @@ class Evidence:
         """By task id, the tasks that workers named in their replies. Running wins over held."""
         parts = (
             ("delayed", UnackedState.HELD, "holds it until its ETA"),
+            ("limited", UnackedState.HELD, "holds it under a rate limit"),
             ("reserved", UnackedState.HELD, "has prefetched it"),
             ("running", UnackedState.RUNNING, "is running it"),
         )

@@ -1,5 +1,6 @@
 """Where a worker's reserved and delayed tasks come from. The first source that knows a list supplies it:
 
+0. its plugin, if it has one (`plugin.py`);
 1. its `stats`, when they prove the list empty or unchanged (`subjects.py`);
 2. the broker's unacknowledged messages, when none of them can be its own (`unacked_shares.py`);
 3. its events (`receipts.py`);
@@ -18,6 +19,7 @@ from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.brokers.ports.unacked import Unacked
 from queuescope.shared.protocol.routing import Binding, Routes
 from queuescope.shared.workers.listings import EVENTS_WOULD_TELL, ask_for_lists, resting
+from queuescope.shared.workers.plugin import add_plugin_lists
 from queuescope.shared.workers.polls import Poll, add_configs, poll_workers
 from queuescope.shared.workers.prefetch import count_etas
 from queuescope.shared.workers.receipts import (
@@ -72,6 +74,7 @@ async def add_holdings(
     )
     sources = _Sources(database, broker, subjects, routes, shares)
     sources.deduce()
+    await sources.ask_plugins()
     if up_to_date and shares:
         # There it is known which questions are harmless, and an answer is quicker than ingest.
         await sources.ask()
@@ -98,6 +101,7 @@ class _Sources:
         self._routes = routes
         self._shares = shares
         self._followed: dict[str, Followed] = {}
+        self._limited_known: set[str] = set()
         # Whole lists from events that have a flaw, for when the worker cannot be asked.
         self._second_best: dict[tuple[str, str], list[TakenTask]] = {}
 
@@ -115,6 +119,9 @@ class _Sources:
             for subject in self._lacking("reserved"):
                 if not shares.candidates(subject, "reserved"):
                     subject.report.reserved = []
+
+    async def ask_plugins(self) -> None:
+        self._limited_known = await add_plugin_lists(self._control, self._subjects)
 
     async def follow(self, poll: Poll, *, up_to_date: bool) -> None:
         lacking = [each for part in _PARTS for each in self._lacking(part)]
@@ -156,7 +163,8 @@ class _Sources:
         tasks = [task for task in followed.due if task.task_id not in running]
         if has_free_slot(report) and report.config:
             limits = report.config.rate_limits
-            report.limited = [task for task in tasks if task.task_name in limits]
+            if subject.name not in self._limited_known:
+                report.limited = [task for task in tasks if task.task_name in limits]
             tasks = [task for task in tasks if task.task_name not in limits]
         fills_window = report.delayed == [] and subject.fills_window(
             followed.due, one_window=self._one_window

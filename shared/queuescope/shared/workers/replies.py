@@ -7,7 +7,13 @@ from typing import Any, TypeVar
 from queuescope.shared.protocol.messages import UNREADABLE, epoch_seconds, label, moment
 from queuescope.shared.protocol.routing import Binding, Routes, configured_queues, routed_queues
 from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
-from queuescope.shared.workers.reports import ConsumedQueue, TakenTask, WorkerConfig, WorkerReport
+from queuescope.shared.workers.reports import (
+    ConsumedQueue,
+    PluginReport,
+    TakenTask,
+    WorkerConfig,
+    WorkerReport,
+)
 
 Parsed = TypeVar("Parsed")
 
@@ -25,7 +31,7 @@ _OLD_NAMES = {
 
 def read_report(stats: Any, active_queues: Any, active: Any, known: Routes) -> WorkerReport:
     report = _unless_unreadable(_from_stats, stats) or WorkerReport()
-    report.queues = _unless_unreadable(_queues, active_queues)
+    report.queues = _unless_unreadable(read_queues, active_queues)
     report.running = read_tasks(active, report, known)
     return report
 
@@ -91,10 +97,16 @@ def _from_stats(stats: dict[str, Any]) -> WorkerReport:
         tasks_started=sum((stats.get("total") or {}).values()),
         started_names=[label(name) for name in stats.get("total") or ()],
         transport_options={name: options[name] for name in ADOPTED_OPTIONS if name in options},
+        plugin=_unless_unreadable(_plugin, stats.get("queuescope")),
     )
 
 
-def _queues(queues: list[dict[str, Any]]) -> list[ConsumedQueue]:
+def _plugin(about: dict[str, Any]) -> PluginReport:
+    off = {label(feature): label(reason) for feature, reason in about["off"].items()}
+    return PluginReport.model_validate(about | {"version": label(about["version"]), "off": off})
+
+
+def read_queues(queues: list[dict[str, Any]]) -> list[ConsumedQueue]:
     return [
         ConsumedQueue(
             name=label(queue["name"]),

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
@@ -82,6 +82,18 @@ class Tracking(BaseModel):
     rests: dict[str, Rest] = {}
 
 
+class PluginReport(BaseModel):
+    version: str
+    protocol: int
+    off: dict[str, str] = Field(
+        {}, description="The features that are off in this worker, each with the reason."
+    )
+    holds_tasks: bool = Field(True, description="Besides running ones.")
+    stopping: bool = Field(False, description="It is finishing its tasks in a warm shutdown.")
+    holding_back: bool = Field(False, description="It gave tasks back, and takes none until a slot is free.")
+    dropped: int = Field(0, description="Messages and notes that it could not send.")
+
+
 class WorkerReport(BaseModel):
     """One poll of a worker. A part whose reply was missing or unreadable is None: unknown, not empty."""
 
@@ -98,13 +110,14 @@ class WorkerReport(BaseModel):
     running: list[TakenTask] | None = None
     reserved: list[TakenTask] | None = None
     delayed: list[TakenTask] | None = None
-    # Tasks that a rate limit holds back although a slot is free. Only events show them.
+    # Tasks that a rate limit holds back although a slot is free. Only events and the plugin show them.
     limited: list[TakenTask] = []
     # Stands in for `delayed` when the tasks are counted but not listed.
     delayed_summary: list[DelayedGroup] | None = None
     # Why `reserved` or `delayed` is None.
     unlisted_reason: str | None = None
     config: WorkerConfig | None = None
+    plugin: PluginReport | None = None
     tracking: Tracking | None = None
 
     @property

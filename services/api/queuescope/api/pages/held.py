@@ -7,13 +7,19 @@ from aiohttp import web
 from queuescope.api.features.held.delayed import list_delayed
 from queuescope.api.features.held.reading import held_reading
 from queuescope.api.features.held.restore import RestoreRequest, restore_messages
+from queuescope.api.features.held.run_now import run_now
 from queuescope.api.features.held.unacked import HeldQuery, UnackedQuery, list_unacked
-from queuescope.api.pages.frame import Confirmable, Pages, render, report
+from queuescope.api.pages.frame import Confirmable, Pages, ask, done, link, render, report
 from queuescope.api.web.context import Call
+from queuescope.api.web.inputs import Input
 from queuescope.api.web.readings import page_reading
 from queuescope.api.web.roles import Role
 
 routes = Pages()
+
+
+class OneTask(Input):
+    id: str
 
 
 class RestoreForm(Confirmable, RestoreRequest):
@@ -44,3 +50,13 @@ async def restore(call: Call, form: RestoreForm) -> web.Response:
     messages = (await held_reading(call.context).get()).messages or ()
     states = Counter(str(each.verdict.state) for each in messages if each.entry.tag in tags)
     return render(call, "sheets/restore", tags=form.tags, states=states, gone=len(tags) - states.total())
+
+
+@routes.post("/tasks/run-now", role=Role.OPERATOR)
+async def run_task_now(call: Call, query: OneTask, form: Confirmable) -> web.Response:
+    if not form.confirmed:
+        detail = f"Task {query.id} starts as soon as its worker has a free slot, and not again at its ETA."
+        return ask(call, "Run this task now?", detail, "Run now", link(call, "/tasks/run-now", id=query.id))
+    hurried = await run_now(call, query.id)
+    titles = {True: f"{hurried.worker} runs it now", False: "Nothing to do", None: "No answer"}
+    return done(call, titles[hurried.started], hurried.reason or "")

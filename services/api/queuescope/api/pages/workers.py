@@ -4,12 +4,12 @@ from aiohttp import web
 
 from queuescope.api.features.doctor.diagnosis import read_diagnosis
 from queuescope.api.features.workers import pools
-from queuescope.api.features.workers.listing import list_workers
-from queuescope.api.pages.frame import Confirmable, Pages, done, render
+from queuescope.api.features.workers.give_back import give_back
+from queuescope.api.features.workers.listing import find_worker, list_workers
+from queuescope.api.pages.frame import Confirmable, Pages, done, render, report
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
-from queuescope.shared.base.errors import NotFound
 from queuescope.shared.base.wording import counted
 
 routes = Pages()
@@ -32,13 +32,17 @@ async def workers_page(call: Call) -> web.Response:
     )
 
 
+@routes.post("/workers/give-back", role=Role.OPERATOR)
+async def give_tasks_back(call: Call, query: OneWorker, form: Confirmable) -> web.Response:
+    if form.confirmed:
+        return report(call, "sheets/given_back", result=await give_back(call, query.name))
+    return render(call, "sheets/give_back", worker=await find_worker(call.context, query.name))
+
+
 @routes.post("/workers/pool", role=Role.OPERATOR)
 async def resize_pool(call: Call, query: OneWorker, form: PoolForm) -> web.Response:
     if not form.confirmed:
-        known = [worker for worker in (await list_workers(call.context)).workers if worker.name == query.name]
-        if not known:
-            raise NotFound(f"No worker called {query.name!r} was seen in the last hour.")
-        return render(call, "sheets/pool", worker=known[0])
+        return render(call, "sheets/pool", worker=await find_worker(call.context, query.name))
     resize = pools.shrink_pool if form.shrink else pools.grow_pool
     change = await resize(call, query.name, pools.PoolRequest.parse({"by": form.by}))
     after = "an unknown number" if change.concurrency is None else change.concurrency

@@ -1,11 +1,13 @@
 """Fixes for prefetching that fit a worker's version, broker, pool and present settings."""
 
+import shlex
 from collections.abc import Collection
 
 from queuescope.sampler.doctor.wording import celery
 from queuescope.shared.base.wording import counted
 from queuescope.shared.doctor.findings import Fix
 from queuescope.shared.protocol.traits import Traits
+from queuescope.shared.workers.plugin import why_unable
 from queuescope.shared.workers.prefetch import DEFAULT_MULTIPLIER, Prefetch, is_celery_5_6_or_later
 from queuescope.shared.workers.reports import WorkerReport
 
@@ -70,6 +72,31 @@ def prefetch_less(
             )
         )
     return fixes
+
+
+def give_back(name: str, report: WorkerReport) -> list[Fix]:
+    """Nothing where its pool cannot. Without the plugin, the fix is to install it."""
+    if report.pool not in ("prefork", "thread", "gevent"):
+        return []
+    if report.plugin is None:
+        return [
+            Fix(
+                title="Add the worker plugin, so that held tasks can be taken back",
+                command=celery("worker", "--include", "queuescope_worker"),
+                cost="Installing queuescope-worker, and a restart.",
+            )
+        ]
+    if why_unable(name, report, "give_back"):
+        return []
+    return [
+        Fix(
+            title="Have the worker give back the tasks that it holds",
+            command=shlex.join(["queuescope", "give-back", name]),
+            cost="It can hoard again once it has a free slot. The setting auto_give_back repeats this for you.",
+            first_aid=True,
+            action="give_back",
+        )
+    ]
 
 
 def grow_pool(name: str, report: WorkerReport, held: int) -> list[Fix]:

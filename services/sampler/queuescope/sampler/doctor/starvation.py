@@ -75,7 +75,7 @@ def _finding(
         will_not_help=[
             advice.FAIR_WILL_NOT_HELP,
             advice.concurrency_will_not_help(report.pool),
-            "More workers, a pause or a purge: a worker gives back what it holds only when it shuts down.",
+            "More workers, a pause or a purge: none of these reaches what a worker already holds.",
         ],
         since=facts.earlier.began_at,
     )
@@ -99,4 +99,6 @@ def _fixes(facts: Facts, name: str, report: WorkerReport, queue: str, held: list
         fixes += advice.prefetch_less(
             prefetch, runs_late_ack=late, traits=facts.traits, version=facts.version_of(name)
         )
-    return fixes + advice.grow_pool(name, report, len(held))
+    fixes += advice.grow_pool(name, report, len(held))
+    give_back = advice.give_back(name, report)
+    return give_back + fixes if report.plugin else fixes + give_back

@@ -45,6 +45,9 @@ class Watcher:
         """None until a poll has worked, and whenever the last one failed."""
         return self._latest
 
+    def poll_within(self, seconds: float) -> None:
+        self._poll_at = min(self._poll_at, time.monotonic() + seconds)
+
     async def poll_when_due(self) -> None:
         arrival = await self._database.fetchval(_queries["last_arrival"])
         if time.monotonic() < self._poll_at and arrival == self._last_arrival:

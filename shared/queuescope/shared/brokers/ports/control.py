@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -107,6 +107,10 @@ class Control(ABC):
     @abstractmethod
     async def tell(self, command: Command) -> None:
         """Sends a command and asks for no reply."""
+
+    @abstractmethod
+    async def hear_starting_workers(self, hear: Callable[[bytes], None]) -> None:
+        """Passes on what workers with the plugin ask as they start, for as long as the connection lasts."""
 
     async def answer_starting_workers(self, revokes: StoredRevokes) -> None:
         """Gives workers the revokes before their first task, where a cancel cannot be put in the message."""

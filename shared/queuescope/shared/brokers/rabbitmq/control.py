@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -25,6 +25,7 @@ from queuescope.shared.brokers.ports.control import (
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.mingle import answer_hellos
 from queuescope.shared.brokers.rabbitmq.names import wire_name
+from queuescope.shared.brokers.rabbitmq.starting import hear_starting
 from queuescope.shared.protocol.messages import UNREADABLE, decode_body
 
 
@@ -38,6 +39,9 @@ class RabbitControl(Control):
 
     async def answer_starting_workers(self, revokes: StoredRevokes) -> None:
         await answer_hellos(self._link, self._mailbox_name, revokes)
+
+    async def hear_starting_workers(self, hear: Callable[[bytes], None]) -> None:
+        await hear_starting(self._link, wire_name(f"queuescope.{self._namespace}.starting"), hear)
 
     async def tell(self, command: Command) -> None:
         if not command.addresses_nobody:

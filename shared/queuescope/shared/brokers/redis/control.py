@@ -21,6 +21,7 @@ from queuescope.shared.brokers.ports.control import (
 )
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.layout import RedisLayout, split_binding
+from queuescope.shared.brokers.redis.starting import hear_starting
 from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body, load_json
 
 _KEY_SECONDS = 30
@@ -35,9 +36,13 @@ class RedisControl(Control):
     def __init__(self, keys: RedisKeys, namespace: str) -> None:
         self._keys = keys
         self._link = keys.link
+        self._namespace = namespace
         self._mailbox = f"{namespace}.pidbox"
         # A binding on Celery's own reply exchange could not expire, and a wrong one would break other callers.
         self._reply_exchange = _private_name()
+
+    async def hear_starting_workers(self, hear: Callable[[bytes], None]) -> None:
+        await hear_starting(self._keys, f"queuescope.{self._namespace}.starting", hear)
 
     async def tell(self, command: Command) -> None:
         await self._publish(self._keys.layout, command)

@@ -16,6 +16,7 @@ from queuescope.shared.protocol.messages import moment
 from queuescope.shared.queues.listing import NO_POLL
 from queuescope.shared.workers.receipts import list_recorded_delayed
 from queuescope.shared.workers.reports import Worker, WorkerReport
+from queuescope.shared.workers.plugin import why_unable
 
 
 class DelayedTask(BaseModel):
@@ -26,6 +27,7 @@ class DelayedTask(BaseModel):
     eta: datetime
     due_in_seconds: float
     eta_beyond_visibility_timeout: bool
+    cannot_run_now: str | None = Field(description="Why not, where its worker is known to be unable.")
     run_status: str | None
     cancel_requested_at: datetime | None
 
@@ -73,12 +75,18 @@ async def list_delayed(call: Call, query: HeldQuery) -> DelayedPage:
             DelayedTask(
                 **task._asdict(),
                 due_in_seconds=round((task.eta - asked_at).total_seconds(), 3),
+                cannot_run_now=_why_not_now(task.worker, reading),
                 run_status=run.status if (run := runs.get(task.task_id)) else None,
                 cancel_requested_at=run.cancel_requested_at if run else None,
             )
             for task in page
         ],
     )
+
+
+def _why_not_now(name: str | None, reading: HeldReading) -> str | None:
+    report = reading.evidence.reports.get(name or "")
+    return why_unable(name, report, "run_now") if name and report else None
 
 
 def _delayed(reading: HeldReading) -> list[_Delayed]:
@@ -90,6 +98,14 @@ def _delayed(reading: HeldReading) -> list[_Delayed]:
             for task in report.delayed or ()
             if task.eta
         ]
+    # Run now leaves the ETA in the message.
+    due = {
+        task.task_id
+        for report in reading.evidence.reports.values()
+        if report.plugin
+        for task in (*(report.running or ()), *(report.reserved or ()), *report.limited)
+        if task.eta and task.eta > now()
+    }
     return [
         _Delayed(
             eta,
@@ -100,7 +116,7 @@ def _delayed(reading: HeldReading) -> list[_Delayed]:
             eta_beyond_visibility_timeout(entry, timeout),
         )
         for entry, queue, verdict in reading.messages
-        if (header := entry.header) and (eta := moment(header.eta))
+        if (header := entry.header) and (eta := moment(header.eta)) and header.task_id not in due
     ]
 
 

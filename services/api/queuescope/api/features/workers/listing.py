@@ -5,10 +5,12 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from queuescope.api.web.context import Context
+from queuescope.shared.base.errors import NotFound
 from queuescope.shared.protocol.traits import Traits
 from queuescope.shared.queues.listing import NO_POLL
+from queuescope.shared.workers.plugin import why_unable
 from queuescope.shared.workers.prefetch import read_prefetch
-from queuescope.shared.workers.reports import TakenTask, Worker, WorkerReport, load_workers
+from queuescope.shared.workers.reports import PluginReport, TakenTask, Worker, WorkerReport, load_workers
 
 _LISTED_SECONDS = 3600
 _LISTED_TASKS = 100
@@ -31,6 +33,8 @@ class WorkerState(BaseModel):
     )
     acks_late: bool | None
     prefetch_disabled: bool | None
+    plugin: PluginReport | None = Field(description="Null without the worker plugin.")
+    cannot_give_back: str | None = Field(description="Why not, if so.")
     running: int | None
     reserved: int | None
     delayed: int | None
@@ -50,6 +54,13 @@ async def list_workers(context: Context) -> WorkerList:
         for worker in await load_workers(context.database, _LISTED_SECONDS)
     ]
     return WorkerList(workers=sorted(states, key=lambda state: not state.online))
+
+
+async def find_worker(context: Context, name: str) -> WorkerState:
+    for worker in (await list_workers(context)).workers:
+        if worker.name == name:
+            return worker
+    raise NotFound(f"No worker called {name!r} was seen in the last hour.")
 
 
 def _state(worker: Worker, replied: set[str] | None, silence_seconds: float, traits: Traits) -> WorkerState:
@@ -80,6 +91,8 @@ def _state(worker: Worker, replied: set[str] | None, silence_seconds: float, tra
         prefetch_buffer=prefetch.buffer if prefetch else None,
         acks_late=last.config.acks_late if last.config else None,
         prefetch_disabled=prefetch.disabled if prefetch and last.config else None,
+        plugin=last.plugin,
+        cannot_give_back=why_unable(worker.name, last, "give_back"),
         running=_count(current.running),
         reserved=_count(current.reserved),
         delayed=current.delayed_count,

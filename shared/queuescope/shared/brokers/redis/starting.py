@@ -1,0 +1,27 @@
+"""Hears workers with the plugin as they start."""
+
+import time
+from collections.abc import Callable
+
+from queuescope.shared.brokers.redis.keys import RedisKeys
+from queuescope.shared.brokers.redis.layout import escape_glob
+
+_PING_SECONDS = 10
+
+
+async def hear_starting(keys: RedisKeys, exchange: str, hear: Callable[[bytes], None]) -> None:
+    link = keys.link
+    async with link.attempt(None) as client, client.pubsub() as listener:
+        channels = keys.layout.fanout_channels(
+            exchange, link.db, sentinel=link.address.transport == "sentinel"
+        )
+        await listener.psubscribe(*map(escape_glob, channels))
+        heard_at = time.monotonic()
+        while time.monotonic() - heard_at < 3 * _PING_SECONDS:
+            message = await listener.get_message(timeout=_PING_SECONDS)
+            if message is None:
+                await listener.ping()
+                continue
+            heard_at = time.monotonic()
+            if message["type"] == "pmessage":
+                hear(message["data"])
