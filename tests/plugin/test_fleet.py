@@ -130,9 +130,9 @@ async def test_a_solo_worker_is_seen_while_busy_and_says_what_it_cannot_do(
     client = ("--url", queuescope.url, "--token", ADMIN_TOKEN)
     later = app.send_task("tasks.block", [str(gate)], countdown=600)
     await worker_state(queuescope, solo, delayed=1)
-    assert "runs it as soon as" in (await run("run-now", later.id, *client)).output
+    assert "runs it as soon as" in (await run("run-now", later.id, *client))[1]
     await worker_state(queuescope, solo, running=1, delayed=0)
-    assert "A solo worker cannot" in (await run("give-back", solo.hostname, *client)).output
+    assert "A solo worker cannot" in (await run("give-back", solo.hostname, *client))[1]
 
 
 @chaos

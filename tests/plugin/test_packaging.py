@@ -19,7 +19,7 @@ def pip(*args):
     subprocess.run([sys.executable, "-m", "pip", *args, *offline], check=True)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.chaos)])
 def test_it_installs_whole_and_needs_only_celery(source, tmp_path):
     checkout, target = tmp_path / "checkout", tmp_path / "site"
     shutil.copytree(REPOSITORY / "plugin", checkout / "plugin", ignore=shutil.ignore_patterns("__pycache__"))
@@ -30,7 +30,7 @@ def test_it_installs_whole_and_needs_only_celery(source, tmp_path):
         git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com"]
         for args in (["init", "-q"], ["add", "."], ["commit", "-q", "--no-gpg-sign", "-m", "Plugin"]):
             subprocess.run([*git, *args], check=True)
-        requirement = f"queuescope-worker @ git+{checkout.as_uri()}#subdirectory=plugin"
+        requirement = f"git+{checkout.as_uri()}#subdirectory=plugin"
     pip("install", requirement, "--target", target)
 
     [installed] = distributions(path=[str(target)])

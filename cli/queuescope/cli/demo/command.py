@@ -11,6 +11,7 @@ from pathlib import Path
 
 import click
 
+from queuescope.cli.demo.plugin import has_plugin
 from queuescope.cli.processes import POLL_SECONDS, Child, exit_on_signals, temporary_folder
 from queuescope.cli.supervisor import keep_running
 from queuescope.cli.up import running_everything
@@ -18,7 +19,7 @@ from queuescope.shared.base.errors import BrokerUnavailable, InvalidInput
 from queuescope.shared.base.settings import ENV_PREFIX, load_settings
 
 _TOUR = """Trouble to find:
-  reports  A worker hoards short webhooks behind a long report, while others idle.
+  reports  A worker hoards short webhooks behind a long report, while others idle. Have it give them back.
   emails   A runaway task floods the queue, and receipts wait behind it.
   video    A worker is killed while it holds a message, which is orphaned a minute later.
   celery   Payments fail, syncs are retried, and reminders wait for their ETA.
@@ -52,6 +53,8 @@ def demo(**flags: str | None) -> None:
         )
         cleanup.callback(workload.stop)
         click.echo(_TOUR)
+        if not has_plugin():
+            click.echo("To try what needs the worker plugin, install queuescope-worker beside Queuescope.")
         keep_running(parts)
 
 

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from redis import Redis
 
 from queuescope.cli.demo import tasks
+from queuescope.cli.demo.plugin import has_plugin
 from queuescope.cli.processes import Child, exit_on_signals
 
 _SECONDS_BETWEEN_REPORTS = 45
@@ -85,8 +86,9 @@ class Shop:
     def _start_worker(self, name: str, queue: str, *options: str) -> Child:
         celery = [sys.executable, "-P", "-m", "celery", "--quiet", "--app", tasks.__name__, "worker"]
         quiet = ["--without-mingle", "--without-gossip", "--loglevel=CRITICAL"]
+        plugin = ["--include=queuescope_worker"] if has_plugin() else []
         self._workers[name] = Child(
-            [*celery, *quiet, f"--hostname={name}@demo", f"--queues={queue}", *options],
+            [*celery, *quiet, *plugin, f"--hostname={name}@demo", f"--queues={queue}", *options],
             env=os.environ | {"C_FORCE_ROOT": "1", "PYTHONWARNINGS": "ignore"},
             stdout=subprocess.DEVNULL,
         )
