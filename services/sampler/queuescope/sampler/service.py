@@ -11,8 +11,10 @@ from queuescope.sampler.jobs.arrivals import ArrivalStopper
 from queuescope.sampler.jobs.cancels import CancelResender, StoredCancels
 from queuescope.sampler.jobs.discovery import QueueFinder
 from queuescope.sampler.jobs.flows import FlowKeeper
+from queuescope.sampler.jobs.give_back import AutoGiveBack
 from queuescope.sampler.jobs.history import convert_old_runs, tend_segments
 from queuescope.sampler.jobs.lost_runs import LostRunFinder
+from queuescope.sampler.jobs.paused_starts import PausedStarts
 from queuescope.sampler.jobs.pauses import PauseKeeper
 from queuescope.sampler.jobs.retention import prune
 from queuescope.sampler.jobs.rollups import merge_old_rollups
@@ -56,6 +58,9 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
         yield repeat("poll_workers", min(poll_seconds / 2, 0.5), watcher.poll_when_due)
         yield repeat("keep_pauses", 0.25, PauseKeeper(database, broker, watcher).enforce)
         yield repeat("stop_arrivals", 0.25, ArrivalStopper(database, broker).watch)
+        yield repeat("answer_paused_starts", 0.25, PausedStarts(database, broker).answer)
+        if settings.auto_give_back:
+            yield repeat("give_back", 0.1, AutoGiveBack(settings, database, broker, watcher).relieve)
         yield repeat("resend_cancels", 0.1, CancelResender(database, broker, watcher).resend)
         doctor = Doctor(settings, database, broker, watcher)
         yield repeat("diagnose", min(poll_seconds / 5, 0.25), doctor.check)

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Validat
 
 from queuescope.shared.base.dashboard_settings import DashboardSettings
 from queuescope.shared.base.errors import InvalidInput
-from queuescope.shared.base.sign_in_settings import SignInSettings
+from queuescope.shared.base.sign_in_settings import SignInSettings, as_list
 
 ENV_PREFIX = "QUEUESCOPE_"
 # Read by the command line itself.
@@ -80,6 +80,8 @@ class Settings(DashboardSettings, SignInSettings):
     run_retention_days: Annotated[float, Field(ge=0, le=36_500)] = 30
     succeeded_run_retention_days: Annotated[float, Field(ge=0, le=36_500)] | None = None
     trash_retention_hours: _NotNegative = 72
+
+    auto_give_back: Annotated[list[str], BeforeValidator(as_list)] = []
 
     queue_browser_show_args: bool = True
     store_args: bool = True

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_va
 from yarl import URL
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     if value.startswith("["):
@@ -40,7 +40,7 @@ def _as_one_network(typed: Any) -> IPv4Network | IPv6Network:
 
 
 WebAddress = Annotated[str, AfterValidator(_as_web_address)]
-_Rules = Annotated[list[Annotated[str, AfterValidator(_as_rule)]], BeforeValidator(_as_list)]
+_Rules = Annotated[list[Annotated[str, AfterValidator(_as_rule)]], BeforeValidator(as_list)]
 _Network = Annotated[IPv4Network | IPv6Network, BeforeValidator(_as_one_network)]
 
 
@@ -55,7 +55,7 @@ class SignInSettings(BaseModel):
     oidc_scopes: str = "openid email profile"
     oidc_groups_claim: str = "groups"
 
-    trusted_proxies: Annotated[list[_Network], BeforeValidator(_as_list)] = []
+    trusted_proxies: Annotated[list[_Network], BeforeValidator(as_list)] = []
     trusted_email_header: str = "X-Forwarded-Email"
     # No default: a proxy that does not set a header passes on what the client wrote in it.
     trusted_groups_header: str | None = None

@@ -14,9 +14,9 @@ from queuescope.shared.brokers.ports.capability import Unsupported
 from queuescope.shared.held.state import eta_beyond_visibility_timeout
 from queuescope.shared.protocol.messages import moment
 from queuescope.shared.queues.listing import NO_POLL
+from queuescope.shared.workers.plugin import why_unable
 from queuescope.shared.workers.receipts import list_recorded_delayed
 from queuescope.shared.workers.reports import Worker, WorkerReport
-from queuescope.shared.workers.plugin import why_unable
 
 
 class DelayedTask(BaseModel):
