@@ -73,7 +73,8 @@ async def test_starvation_is_named_and_its_fixes_end_it(
     (later,) = json.loads(printed.stdout)["findings"]
     assert (later["key"], later["since"]) == (finding["key"], finding["since"])
 
-    assert finding["fixes"][-1]["action"] == "grow_pool"
+    assert finding["fixes"][-2]["action"] == "grow_pool"
+    assert finding["fixes"][-1]["command"].endswith("--include queuescope_worker")
     await doctor.api.post("/api/workers/a@test/pool/grow")
     await doctor.cleared("prefetch_starvation")
     await wait_until(lambda: short <= set(a.executions))
