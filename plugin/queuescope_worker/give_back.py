@@ -82,15 +82,18 @@ class GiveBack:
     def _check(self, hold: object) -> None:
         if hold is not self._hold or is_stopping():
             return
-        if self._slots.has_free():
-            self._hold = None
-            # As add_consumer does it, so that Celery handles a broken connection in its own way.
-            self._consumer.call_soon(self._resume, self._intake)
-            return
-        self._check_later(hold)
-        if not isinstance(self._slots, GeventSlots):
-            self._returned = []
-            self._sweep(self._slots)
+        try:
+            if not self._slots.has_free():
+                if not isinstance(self._slots, GeventSlots):
+                    self._returned = []
+                    self._sweep(self._slots)
+                self._check_later(hold)
+                return
+        except Exception:
+            log.warning("Could not go on giving tasks back", exc_info=True)
+        self._hold = None
+        # As add_consumer does it, so that Celery handles a broken connection in its own way.
+        self._consumer.call_soon(self._resume, self._intake)
 
     def _resume(self, intake: RedisIntake | RabbitIntake) -> None:
         if intake is self._intake and not self.is_holding and not is_stopping():

@@ -8,7 +8,7 @@ from typing import Any
 
 from kombu import Producer
 
-from queuescope_worker.features import Unavailable
+from queuescope_worker.features import Unavailable, log
 from queuescope_worker.links import connect, discard
 from queuescope_worker.outbox import body_of, headers_of
 
@@ -66,12 +66,10 @@ class RabbitIntake:
     def stop(self) -> None:
         # Not cancel_by_queue, which forgets the queue: a pause would then miss this worker.
         tags = self._tasks._active_tags
-        for queue in [name for name in tags if self.can_take_back(name) and name not in self._stopped]:
+        for queue in [name for name in tags if self.can_take_back(name)]:
             self._stopped.add(queue)
             self._tasks.channel.basic_cancel(tags[queue])
             tags.pop(queue, None)
-        # A resumed queue starts them all again.
-        self._stopped -= tags.keys()
 
     def resume(self) -> None:
         stopped, self._stopped = self._stopped, set()
@@ -97,7 +95,7 @@ class RabbitIntake:
         if arguments.get("x-queue-type") == "quorum" or "x-delivery-count" in message.headers:
             # A requeue counts toward the queue's delivery limit, which a worker cannot read.
             self._publish_copy(message, queue)
-            message.ack()
+            message.ack_log_error(log, self._consumer.connection_errors)
         else:
             message.requeue()
         return True

@@ -7,11 +7,11 @@ from typing import Any
 from queuescope.sampler.alerts.evaluation import Evaluation
 from queuescope.sampler.alerts.outbox import delivering
 from queuescope.sampler.doctor.job import Doctor
+from queuescope.sampler.doctor.relief import AutoGiveBack
 from queuescope.sampler.jobs.arrivals import ArrivalStopper
 from queuescope.sampler.jobs.cancels import CancelResender, StoredCancels
 from queuescope.sampler.jobs.discovery import QueueFinder
 from queuescope.sampler.jobs.flows import FlowKeeper
-from queuescope.sampler.jobs.give_back import AutoGiveBack
 from queuescope.sampler.jobs.history import convert_old_runs, tend_segments
 from queuescope.sampler.jobs.lost_runs import LostRunFinder
 from queuescope.sampler.jobs.paused_starts import PausedStarts

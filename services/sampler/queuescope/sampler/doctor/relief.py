@@ -18,7 +18,7 @@ from queuescope.shared.workers.plugin import GivenBack, able_workers, give_back
 # A worker whose every slot has been taken for this long is not merely busy with quick tasks.
 _STALLED = timedelta(seconds=2)
 
-_queries = load_queries(__file__, "give_back")
+_queries = load_queries(__file__, "relief")
 
 
 def find_hoarded(seen: Observation, is_diagnosed: Callable[[str, str], bool]) -> Iterator[tuple[str, str]]:
