@@ -7,6 +7,7 @@ import pytest
 from queuescope.api.features.operations.cancel_outcomes import fate_of_running
 from tests.support.backlog import operate
 from tests.support.unacked import waiting_ids
+from tests.support.waiting import wait_until
 
 QUEUE = "/api/queues/celery"
 BULK, GOOD = f"{QUEUE}/messages/bulk", "tasks.succeed"
@@ -111,3 +112,26 @@ async def test_a_very_long_name_is_refused(api):
 def test_what_becomes_of_a_running_task(pool, left_alone, told_to_terminate):
     assert fate_of_running(pool, terminate=False)[0] == left_alone
     assert fate_of_running(pool, terminate=True)[0] == told_to_terminate
+
+
+async def test_terminating_on_a_threads_pool_says_that_the_task_will_finish(
+    stack, redis_url, app, start_worker, tmp_path
+):
+    api, gate = await stack(redis_url), tmp_path / "gate"
+    worker = await start_worker(redis_url, pool="threads")
+    running, waiting = app.send_task("tasks.block", (str(gate),)).id, app.send_task(GOOD, queue="other").id
+    body = {"task_ids": [running, waiting], "terminate": True}
+
+    async def outcomes(**options):
+        answer = await api.post("/api/tasks/cancel-bulk", body | options)
+        return {each["outcome"]: each["task_ids"] for each in answer["outcomes"]}
+
+    async def is_foreseen():
+        return await outcomes(dry_run=True) == {"cannot_be_terminated": [running], "will_not_run": [waiting]}
+
+    await wait_until(is_foreseen)
+    assert await outcomes() == {"cannot_be_terminated": [running], "will_not_run": [waiting]}
+    await wait_until(lambda: "flagged as revoked" in worker.log)
+    gate.touch()
+    await wait_until(lambda: f"[{running}] succeeded" in worker.log)
+    assert "Traceback" not in worker.log
