@@ -14,6 +14,7 @@ from queuescope.sampler.jobs.discovery import QueueFinder
 from queuescope.sampler.jobs.flows import FlowKeeper
 from queuescope.sampler.jobs.history import convert_old_runs, tend_segments
 from queuescope.sampler.jobs.lost_runs import LostRunFinder
+from queuescope.sampler.jobs.orders import OrderKeeper
 from queuescope.sampler.jobs.paused_starts import PausedStarts
 from queuescope.sampler.jobs.pauses import PauseKeeper
 from queuescope.sampler.jobs.retention import prune
@@ -62,6 +63,7 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
         if settings.auto_give_back:
             yield repeat("give_back", 0.1, AutoGiveBack(settings, database, broker, watcher).relieve)
         yield repeat("resend_cancels", 0.1, CancelResender(database, broker, watcher).resend)
+        yield repeat("keep_orders", 0.25, OrderKeeper(settings, database, control, watcher).enforce)
         doctor = Doctor(settings, database, broker, watcher)
         yield repeat("diagnose", min(poll_seconds / 5, 0.25), doctor.check)
         yield repeat("study_runtimes", min(poll_seconds, 1), doctor.study_runtimes)

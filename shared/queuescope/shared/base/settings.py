@@ -85,6 +85,7 @@ class Settings(DashboardSettings, SignInSettings):
 
     queue_browser_show_args: bool = True
     store_args: bool = True
+    enable_events: bool = False
     queue_browser_amqp: bool = False
 
     @property

@@ -14,6 +14,8 @@ WITH pauses AS (
     DELETE FROM stopped_consumers RETURNING *
 ), revokes AS (
     DELETE FROM cancels RETURNING *
+), orders AS (
+    DELETE FROM standing_orders RETURNING *
 ), links AS (
     DELETE FROM alert_rule_channels RETURNING *
 ), deliveries AS (
@@ -26,6 +28,7 @@ INSERT INTO set_aside
 SELECT 'queue_pauses', to_jsonb(pauses) FROM pauses
 UNION ALL SELECT 'stopped_consumers', to_jsonb(consumers) FROM consumers
 UNION ALL SELECT 'cancels', to_jsonb(revokes) FROM revokes
+UNION ALL SELECT 'standing_orders', to_jsonb(orders) FROM orders
 UNION ALL SELECT 'alert_rule_channels', to_jsonb(links) FROM links
 UNION ALL SELECT 'alert_deliveries', to_jsonb(deliveries) FROM deliveries
 UNION ALL SELECT 'operations', jsonb_build_object('id', id, 'phase', phase, 'error', error)
@@ -59,6 +62,9 @@ WHERE source = 'stopped_consumers' ON CONFLICT DO NOTHING;
 INSERT INTO cancels
 SELECT kept.* FROM set_aside, jsonb_populate_record(NULL::cancels, body) AS kept
 WHERE source = 'cancels' ON CONFLICT DO NOTHING;
+INSERT INTO standing_orders
+SELECT kept.* FROM set_aside, jsonb_populate_record(NULL::standing_orders, body) AS kept
+WHERE source = 'standing_orders' ON CONFLICT DO NOTHING;
 INSERT INTO alert_rule_channels
 SELECT kept.* FROM set_aside, jsonb_populate_record(NULL::alert_rule_channels, body) AS kept
 WHERE source = 'alert_rule_channels'

@@ -8,16 +8,13 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from queuescope.api.features.audit.log import record_audit
+from queuescope.api.features.workers.controls import answering_worker, read_report
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import Input
-from queuescope.shared.base.errors import BrokerUnavailable, Conflict, NotFound
+from queuescope.shared.base.errors import BrokerUnavailable, Conflict
 from queuescope.shared.base.masking import displayable
-from queuescope.shared.brokers.base import Broker
 from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.brokers.ports.control import Command
-from queuescope.shared.workers.polls import poll_workers
-from queuescope.shared.workers.reports import WorkerReport, load_workers
-from queuescope.shared.workers.topology import adopt_topology
 
 # A prefork pool starts its new processes on a 5 s timer.
 _SETTLE_SECONDS = 8
@@ -54,24 +51,13 @@ async def shrink_pool(call: Call, name: str, request: PoolRequest) -> PoolChange
 
 async def _resizable_pool(context: Context, name: str) -> tuple[int, int]:
     """Its size, and how many tasks run in it."""
-    await adopt_topology(context.database, context.broker)
-    report = await _ask(context.broker, name)
-    if report.concurrency is None:
-        if all(worker.name != name for worker in await load_workers(context.database)):
-            raise NotFound(f"No worker is called {name!r}.")
-        raise Conflict(f"{name} did not answer, so its pool was left as it is.")
+    report = await answering_worker(context, name)
     if report.pool in _FIXED_POOLS:
         raise Conflict(f"{name} has a {report.pool} pool, which Celery cannot resize. Start another worker.")
     if report.autoscale_max is not None:
         raise Conflict(f"{name} runs with --autoscale, which sizes its pool.")
+    assert report.concurrency is not None
     return report.concurrency, len(report.running or ())
-
-
-async def _ask(broker: Broker, name: str) -> WorkerReport:
-    poll = await poll_workers(broker, destination=[name])
-    if poll.unasked:
-        raise Conflict(poll.unasked)
-    return poll.reports.get(name, WorkerReport())
 
 
 async def _resize(
@@ -87,7 +73,7 @@ async def _resize(
     wanted = size + slots if method == "pool_grow" else size - slots
     reply = (await require(broker.control).ask(Command(method, {"n": slots}, [name]))).by_worker.get(name)
     error = displayable(str(reply["error"]), 300) if isinstance(reply, dict) and "error" in reply else None
-    after = await _settled_size(broker, name, wanted, 1 if error else _SETTLE_SECONDS)
+    after = await _settled_size(call.context, name, wanted, 1 if error else _SETTLE_SECONDS)
     if error and after == size:
         raise Conflict(f"{name} refused: {error}")
     if after == wanted:
@@ -105,11 +91,11 @@ async def _resize(
     return change
 
 
-async def _settled_size(broker: Broker, name: str, wanted: int, patience_seconds: float) -> int | None:
+async def _settled_size(context: Context, name: str, wanted: int, patience_seconds: float) -> int | None:
     ends = time.monotonic() + patience_seconds
     # The command is out, so an outage now must not keep it from the audit log.
     with suppress(BrokerUnavailable):
-        while (size := (await _ask(broker, name)).concurrency) != wanted and time.monotonic() < ends:
+        while (size := (await read_report(context, name)).concurrency) != wanted and time.monotonic() < ends:
             await asyncio.sleep(0.25)
         return size
     return None
