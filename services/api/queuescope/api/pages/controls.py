@@ -94,7 +94,9 @@ async def switch_events(call: Call, query: orders.EventSwitch) -> web.Response:
     answers = await orders.switch_events(call, query)
     if not query.enabled:
         return _answered(call, "Events are no longer kept on", answers.workers)
-    note = "Later workers are told too. Producers still need task_send_sent_event = True for queues and waits."
+    note = (
+        "Later workers are told too. Producers still need task_send_sent_event = True for queues and waits."
+    )
     return _answered(call, "Events are kept on", answers.workers, note)
 
 

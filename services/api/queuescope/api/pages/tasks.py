@@ -9,6 +9,7 @@ from aiohttp import web
 from queuescope.api.features.operations.cancel_models import CANCEL_LIMIT, BulkCancel
 from queuescope.api.features.operations.run_cancels import cancel_many
 from queuescope.api.features.runs.finding import RunFilter, RunQuery, find_runs, find_runs_by_id, read_run
+from queuescope.api.features.runs.links import links_for
 from queuescope.api.features.runs.models import UNFINISHED, Attempt, Run, Status
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.web.context import Call
@@ -74,6 +75,7 @@ async def task_page(call: Call, query: OneTask) -> web.Response:
         call,
         "task",
         run=run,
+        links=links_for(call.context.settings, run),
         timelines=[(attempt, timeline(run, attempt)) for attempt in run.attempts],
         is_unfinished=run.status in UNFINISHED,
         gaps=[gap for gap in gaps if not run.finished_at or gap.start < run.finished_at],
