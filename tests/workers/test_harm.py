@@ -4,11 +4,13 @@ import asyncio
 
 import pytest
 
+from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.ports.control import Dialect
 from queuescope.shared.queues.snapshots import TakenWork
 from queuescope.shared.workers import subjects
 from queuescope.shared.workers.dialects import choose_dialect
+from queuescope.shared.workers.polls import poll_workers
 from queuescope.shared.workers.revokes import send_revokes
 from tests.support.commands import run
 from tests.support.queues import wait_for_queue
@@ -201,3 +203,13 @@ async def test_revokes_leave_room_for_tasks_and_are_sent_once_to_each_process(
     await api.start("sampler")
     await polls(database, 3)
     assert {worker.log.count(task_id) for task_id in task_ids} == {1}
+
+
+async def test_polling_a_broker_without_workers_logs_no_recurring_error(amqp_url, rabbit_server):
+    async with open_broker(Settings(broker_url=amqp_url)) as broker:
+        for _ in range(4):
+            assert (await poll_workers(broker, timeout_seconds=0.01)).reports == {}
+    exchanges = rabbit_server.manage("GET", f"/api/exchanges/{amqp_url.rpartition('/')[2]}")
+    assert [(each["type"], each["durable"]) for each in exchanges if each["name"] == "celery.pidbox"] == [
+        ("fanout", False)
+    ]

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from aio_pika import Message
+from aio_pika import ExchangeType, Message
 from aio_pika.abc import AbstractChannel, AbstractExchange, AbstractIncomingMessage
-from aiormq.exceptions import ChannelNotFoundEntity
+from aiormq.exceptions import ChannelAccessRefused, ChannelNotFoundEntity
 
 from queuescope.shared.brokers.base import CALL_SECONDS
 from queuescope.shared.brokers.ports.control import (
@@ -28,12 +28,15 @@ from queuescope.shared.brokers.rabbitmq.names import wire_name
 from queuescope.shared.brokers.rabbitmq.starting import hear_starting
 from queuescope.shared.protocol.messages import UNREADABLE, decode_body
 
+_MISSES_BEFORE_DECLARING = 2
+
 
 class RabbitControl(Control):
     reaches_singly = True
 
     def __init__(self, link: RabbitLink, namespace: str) -> None:
         self._link = link
+        self._misses = 0
         self._namespace = namespace
         self._mailbox_name = wire_name(f"{namespace}.pidbox")
 
@@ -129,10 +132,20 @@ class RabbitControl(Control):
             )
 
     async def _mailbox(self, channel: AbstractChannel) -> AbstractExchange | None:
+        """None until a worker has connected since the broker started."""
         try:
-            return await channel.get_exchange(self._mailbox_name)
-        except ChannelNotFoundEntity:
-            return None  # no worker has connected since the broker started
+            # The broker logs an error for each miss, so after two the exchange is declared as kombu will.
+            if self._misses == _MISSES_BEFORE_DECLARING:
+                mailbox = await channel.declare_exchange(self._mailbox_name, ExchangeType.FANOUT)
+            else:
+                mailbox = await channel.get_exchange(self._mailbox_name)
+        except (ChannelNotFoundEntity, ChannelAccessRefused) as error:
+            if isinstance(error, ChannelAccessRefused) and self._misses != _MISSES_BEFORE_DECLARING:
+                raise
+            self._misses += 1
+            return None
+        self._misses = 0
+        return mailbox
 
 
 def _message(encoded: Encoded, expiry_seconds: float | None) -> Message:
