@@ -1,5 +1,6 @@
 """Events folded by task: what ingest carries from the broker to the database."""
 
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -62,10 +63,16 @@ class Batch:
 
     def pack(self) -> bytes:
         fields = (self.runs, self.workers, self.events, self.malformed, self.covers)
-        return zstandard.compress(msgpack.packb(fields), 1)
+        packed = zstandard.compress(msgpack.packb(fields), 1)
+        _just_packed.append((packed, self))
+        return packed
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Batch":
+        for index, (own, batch) in enumerate(_just_packed):
+            if own == packed:
+                del _just_packed[index]
+                return batch
         runs, workers, events, malformed, covers = msgpack.unpackb(
             zstandard.decompress(packed), use_list=False
         )
@@ -73,6 +80,10 @@ class Batch:
             runs = {task_id: _from_schema_5(news) for task_id, news in runs.items()}
         signs = {name: WorkerSigns._make(each) for name, each in workers.items()}
         return cls(runs, signs, events, malformed, list(covers))
+
+
+# A replica mostly reads back from the stream what it has just put there.
+_just_packed: deque[tuple[bytes, Batch]] = deque(maxlen=2)
 
 
 def _first_naming(one: tuple[Any, ...], other: tuple[Any, ...]) -> tuple[Any, ...]:

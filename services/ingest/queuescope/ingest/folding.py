@@ -33,7 +33,7 @@ from queuescope.shared.runs.steps import AT, REVOKE_REASONS
 
 TRACEBACK_LIMIT = 20_000
 _MOST_RETRIES = 2**30
-_RANK = slice(4)
+_RANK = slice(3)
 
 _KINDS = {f"task-{name}": kind for kind, name in enumerate(EVENT_NAMES)}
 # A worker that cancels a task on losing its connection leaves the message to be delivered again.
@@ -74,7 +74,7 @@ class BatchBuilder:
                 root_id, parent_id = event.get("root_id"), event.get("parent_id")
                 root_id = task_id if root_id == task_id else _id(root_id)
                 news[NAMING] = (retries, kind, at, name, root_id, "" if parent_id is None else _id(parent_id))
-                if not news[ROUTE] and (queue := self.inference.queue_of(_worker_of(event), name)):
+                if not news[ROUTE] and (queue := self._queue_of_receipt(event, name)):
                     news[ROUTE] = (INFERRED_AT, queue)
             if news[RESULT]:
                 at, result = news[RESULT]
@@ -116,14 +116,13 @@ class BatchBuilder:
                 retries = min(max(int(event["retries"]), 0), _MOST_RETRIES)
             if event.get("eta"):
                 number = to_microsecond(epoch_seconds(event["eta"]) or 0.0)
-            name = _common_label(event.get("name") or "")
             if kind == SENT:
                 route = (at, self._queue_of(event))
                 news[ROUTE] = max(route, news[ROUTE])
             if not news[CALL] or at > news[CALL][AT]:
                 news[CALL] = (at, event)
-            if not news[NAMING] or (retries, kind, at, name) < news[NAMING][_RANK]:
-                news[NAMING] = (retries, kind, at, name, event)
+            if not news[NAMING] or (retries, kind, at) < news[NAMING][_RANK]:
+                news[NAMING] = (retries, kind, at, _common_label(event.get("name") or ""), event)
         elif kind == STARTED:
             pass
         elif kind == SUCCEEDED:
@@ -146,15 +145,17 @@ class BatchBuilder:
         exchange, routing_key = event.get("exchange") or "", event.get("routing_key") or ""
         return self.routes.queue_for(exchange, routing_key, event.get("queue")) or ""
 
+    def _queue_of_receipt(self, event: dict[str, Any], name: str) -> str | None:
+        # Only a worker with the plugin names it.
+        if type(queue := event.get("queue")) is str:
+            return _common_label(queue)
+        return self.inference.queue_of(_common_label(event.get("hostname") or ""), name)
+
     def _add_worker_event(self, event: dict[str, Any], at: float) -> None:
         kind = event["type"]
         online, offline = at * (kind == "worker-online"), at * (kind == "worker-offline")
         signs = WorkerSigns(time.time(), online, at - offline, offline, label(event.get("sw_ver") or ""))
         self._batch.note_worker(label(event["hostname"]), signs)
-
-
-def _worker_of(event: dict[str, Any]) -> str:
-    return _common_label(event.get("hostname") or "")
 
 
 def _id(value: Any) -> str:

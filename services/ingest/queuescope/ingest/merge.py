@@ -9,49 +9,16 @@ from typing import Any
 
 from queuescope.ingest.batch import News
 from queuescope.ingest.tallying import Standing, Tallies, tally_change
-from queuescope.shared.protocol.events import RECEIVED, SENT, STARTED, SUCCEEDED
+from queuescope.shared.protocol.events import RECEIVED, SENT, SUCCEEDED
 from queuescope.shared.runs.attempts import attempts_of
 from queuescope.shared.runs.errors import unwrapped
-from queuescope.shared.runs.number_keys import number_keys
 from queuescope.shared.runs.progress import follow
 from queuescope.shared.runs.rows import Row, Texts, history_of, make_row, texts_of
-from queuescope.shared.runs.stamps import START_OF_2000
 from queuescope.shared.runs.steps import AT, KIND, History, Step
 
-_PLAIN_KINDS = bytes((SENT, RECEIVED, STARTED, SUCCEEDED))
 _NO_NAMING = (0, 0, 0.0, "", "", "")
 _NO_CALL = (0.0, "", "")
 _NO_TEXT = (0.0, "")
-
-
-def merge_plain(task_id: str, news: News, tallies: Tallies) -> tuple[Any, ...] | None:
-    """A shortcut to what `merge` gives for a new run that was sent, received, started and succeeded."""
-    steps, call, route, result, _, naming = news
-    if len(steps) != len(_PLAIN_KINDS) or not result or not route:
-        return None
-    sending, receipt, start, end = sorted(steps)
-    sent, received, started, (finished, kind, _, worker, runtime) = sending[AT], receipt[AT], start[AT], end
-    if (
-        kind != SUCCEEDED
-        or sending != (sent, SENT, 0, "", 0.0)
-        or receipt != (received, RECEIVED, 0, worker, 0.0)
-        or start != (started, STARTED, 0, worker, 0.0)
-    ):
-        return None
-    _, _, _, name, root_id, parent_id = naming
-    _, args, kwargs = call
-    queue = route[1]
-    tallies.append((
-        1, queue, name, "succeeded", sent, started, finished, started - sent, started - received, runtime or None,
-        _PLAIN_KINDS, "", True, True,
-    ))  # fmt: skip
-    sent_at = round(sent * 1e6) - START_OF_2000
-    return (
-        sent_at, sent_at, round(received * 1e6) - START_OF_2000, round(started * 1e6) - START_OF_2000,
-        round(finished * 1e6) - START_OF_2000, runtime or None, task_id, "succeeded", name or None, queue or None,
-        worker or None, args or None, kwargs or None, result[1] or None, number_keys(f"{name} {args} {kwargs}"),
-        None if root_id == task_id else root_id, None if parent_id == task_id else parent_id or None,
-    )  # fmt: skip
 
 
 def merge(task_id: str, news: News, stored: Row | None, tallies: Tallies) -> Row | None:

@@ -8,7 +8,8 @@ import msgpack
 import structlog
 
 from queuescope.ingest.batch import Batch, News
-from queuescope.ingest.merge import merge, merge_plain
+from queuescope.ingest.merge import merge
+from queuescope.ingest.shortcut import merge_simple
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.masking import describe_error
 from queuescope.shared.base.resources import load_queries
@@ -83,12 +84,15 @@ class Writer:
                 changed = []
                 tallies: list[tuple[Any, ...]] = []
                 for task_id in task_ids:
-                    news = runs[task_id]
-                    if found := stored.get(task_id):
-                        if row := merge(task_id, news, found.row, tallies):
-                            changed.append((found, row))
-                    elif first := merge_plain(task_id, news, tallies) or merge(task_id, news, None, tallies):
-                        new.append(first)
+                    news, found = runs[task_id], stored.get(task_id)
+                    before = found[1] if found else None
+                    row = merge_simple(task_id, news, before, tallies) or merge(
+                        task_id, news, before, tallies
+                    )
+                    if row and found:
+                        changed.append((found, row))
+                    elif row:
+                        new.append(row)
                 await store.write(connection, new, changed)
                 if tallies:
                     await connection.execute(_progress["add_tallies"], msgpack.packb(tallies))

@@ -4,6 +4,7 @@ from string import ascii_letters, digits
 
 # Few distinct keys keep the index at a few bytes a number, and cheap to add to.
 _KEY_DIGITS = 4
+_LETTER = ord("a")
 _SHAPES = bytes(
     byte if chr(byte) in digits else ord("a" if chr(byte) in ascii_letters else " ") for byte in range(256)
 )
@@ -11,8 +12,12 @@ _SHAPES = bytes(
 
 def number_keys(text: str) -> str | None:
     """The last digits of each number, with spaces between. This runs for every task, so it uses no regex."""
-    words = [word for word in text.encode().translate(_SHAPES).split() if word[-1] < 97]
-    keys = {number[-_KEY_DIGITS:]: 0 for word in words if (number := word.lstrip(b"a")).isdigit()}
+    words = text.encode().translate(_SHAPES).split()
+    keys = {
+        number[-_KEY_DIGITS:]: 0
+        for word in words
+        if word[-1] != _LETTER and (number := word.lstrip(b"a")).isdigit()
+    }
     return b" ".join(keys).decode() or None
 
 

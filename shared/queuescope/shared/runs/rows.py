@@ -67,10 +67,14 @@ class Texts(NamedTuple):
     result: str
 
 
+def _plain_sent_at(row: Row) -> Stamp | None:
+    return row.first_seen_at if row.received_at and row.first_seen_at < row.received_at else row.sent_at
+
+
 def history_of(row: Row) -> History:
     if row.history is None:
         assert row.received_at is not None and row.started_at is not None and row.finished_at is not None
-        sent, eta = (None if each is None else seconds_of(each) for each in (row.sent_at, row.eta))
+        sent, eta = (None if each is None else seconds_of(each) for each in (_plain_sent_at(row), row.eta))
         times = map(seconds_of, (row.received_at, row.started_at, row.finished_at))
         return History(
             plain_steps(sent, next(times), next(times), next(times), eta, row.worker, row.runtime_seconds)
@@ -96,7 +100,7 @@ def stored_history(
 def texts_of(row: Row) -> Texts:
     named_at = row.queue_named_at
     if row.history is None and row.queue and named_at is None:
-        named_at = INFERRED_AT if row.sent_at is None else seconds_of(row.sent_at)
+        named_at = INFERRED_AT if (sent_at := _plain_sent_at(row)) is None else seconds_of(sent_at)
     root_id = row.task_id if row.root_id is None and row.numbers != "?" else row.root_id
     return Texts(
         row.task_name or "", root_id or "", row.parent_id or "", row.args or "", row.kwargs or "",
@@ -153,10 +157,11 @@ def make_row(
         and started
         and finished
         and (not queue or queue_named_at == (sent or INFERRED_AT))
-        and last_event_at == finished_at
+        and (first_seen_at, last_event_at) == (stamp(history.steps[0][AT]), finished_at)
         and list(history.steps) == plain_steps(sent, received, started, finished, eta, worker, runtime)
     ):
-        return Row(*plain)
+        row = Row(*plain)
+        return row._replace(sent_at=None) if sent and sent < received else row
     return Row(
         *plain, last_event_at, retries, wait, buffer_wait, queue_named_at or None, marked_at, reason,
         (exception and exception_type(exception)) or None, exception or None, traceback or None, earlier or None,

@@ -6,6 +6,7 @@ DROP TYPE merged_run;
 -- Holds no row itself. Read runs through the view `runs`, which fills in what is left out here.
 CREATE TABLE stored_runs (
     first_seen_at timestamptz NOT NULL,
+    -- NULL also when there is no history and the sending came first.
     sent_at timestamptz,
     received_at timestamptz,
     started_at timestamptz,
@@ -56,6 +57,11 @@ CREATE INDEX live_runs_by_queue ON live_runs (queue, date_bin('1 minute', first_
 CREATE INDEX live_runs_by_name ON live_runs (task_name, date_bin('1 minute', first_seen_at, '2000-01-01Z'));
 CREATE INDEX live_runs_by_root ON live_runs (root_id) WHERE root_id IS NOT NULL;
 
+-- No index spans the tables, so writers take turns by locking this row. It names the last two transactions,
+-- so a writer can tell whether what it remembers of its own rows still holds.
+CREATE TABLE run_writers (latest xid8, previous xid8);
+INSERT INTO run_writers DEFAULT VALUES;
+
 -- Finished runs are appended to an open segment, and pruning drops sealed ones whole.
 CREATE TABLE run_segments (
     name text COLLATE "C" PRIMARY KEY,
@@ -104,7 +110,8 @@ BEGIN
         CREATE INDEX %1$s_by_worker ON %1$I (worker, date_bin('1 minute', first_seen_at, '2000-01-01Z'));
         CREATE INDEX %1$s_by_span ON %1$I USING brin (started_at, finished_at)
             WITH (pages_per_range = 32, autosummarize = on);
-        CREATE INDEX %1$s_by_number ON %1$I USING gin (string_to_array(numbers, ' '));
+        CREATE INDEX %1$s_by_number ON %1$I USING gin (string_to_array(numbers, ' '))
+            WITH (gin_pending_list_limit = 2048);
         CREATE INDEX %1$s_by_root ON %1$I (root_id) WHERE root_id IS NOT NULL;
         CREATE INDEX %1$s_by_cause ON %1$I USING gin (causes) WHERE causes IS NOT NULL;
     $ddl$, segment, CASE of_kind WHEN 'succeeded' THEN '{succeeded}' ELSE '{failed,revoked,rejected,lost,unknown}' END);
@@ -165,13 +172,15 @@ END $$;
 
 CREATE VIEW runs AS
 SELECT task_id, task_name, status, reason, queue, worker, coalesce(retries, 0) AS retries, eta, first_seen_at,
-       sent_at, received_at, started_at, finished_at, coalesce(last_event_at, finished_at) AS last_event_at,
+       CASE WHEN history IS NULL AND first_seen_at < received_at THEN first_seen_at ELSE sent_at END AS sent_at,
+       received_at, started_at, finished_at, coalesce(last_event_at, finished_at) AS last_event_at,
        runtime_seconds,
        CASE WHEN history IS NOT NULL THEN wait_seconds
-            WHEN sent_at IS NOT NULL THEN greatest(date_part('epoch', started_at - greatest(sent_at, eta)), 0)
+            WHEN sent_at IS NOT NULL OR first_seen_at < received_at
+            THEN greatest(date_part('epoch', started_at - greatest(first_seen_at, sent_at, eta)), 0)
        END AS wait_seconds,
        CASE WHEN history IS NOT NULL THEN buffer_wait_seconds
-            WHEN sent_at IS NOT NULL
+            WHEN sent_at IS NOT NULL OR first_seen_at < received_at
             THEN greatest(date_part('epoch', started_at - greatest(sent_at, eta, received_at)), 0)
        END AS buffer_wait_seconds,
        nullif(coalesce(root_id, task_id COLLATE "default"), '') AS root_id, parent_id, args, kwargs,

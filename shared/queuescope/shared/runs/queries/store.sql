@@ -1,7 +1,7 @@
 -- name: lock
 -- The limit frees the lock of a writer that has frozen or lost its network.
-SET LOCAL idle_in_transaction_session_timeout = '10s';
-SELECT pg_advisory_xact_lock('stored_runs'::regclass::oid::bigint);
+UPDATE run_writers SET previous = latest, latest = pg_current_xact_id()
+RETURNING previous::text, latest::text, set_config('idle_in_transaction_session_timeout', '10s', true);
 
 -- name: use_indexes
 -- Planning for arrays of thousands of values would cost more than the work, and a plan made while a
