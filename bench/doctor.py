@@ -124,7 +124,7 @@ def starve(deployment, broker_url, database_url):
 async def store_runs(database_url):
     async with Database(database_url) as database:
         await database.execute(INSERT_RUNS, QUEUES[0], RUNS)
-        await database.execute("ANALYZE runs")
+        await database.execute("ANALYZE live_runs")
 
 
 def time_what_if(deployment, threads):

@@ -11,7 +11,7 @@ from functools import partial
 
 from bench.measuring import Requests, durable_postgres, median_ms, print_heading, print_row
 from bench.peers import CeleryManagerApi
-from bench.seed import copy_to_peer, seed_history
+from bench.seed import copy_to_peer, history_bytes, seed_history
 from bench.stream import TASK_NAMES, WORKERS, Stream
 from bench.systems import Queuescope, measure, query
 from queuescope.api.app import ENDPOINTS
@@ -54,7 +54,7 @@ def every_read(task_id, operation_id):
         f"status=failed&task_name={TASK_NAMES[0]}&worker={WORKERS[0]}",
         # These match nothing, which takes the longest to find out.
         *(f"task_name={TASK_NAMES[0]}&queue=media", f"status=queued&task_name={TASK_NAMES[0]}"),
-        *(f"q={task_id}", "q=billing", "q=nowhere"),
+        *(f"q={task_id}", f"q={task_id[:8]}", "q=471100", "q=4242", "q=7", "q=billing", "q=nowhere"),
     )
     paths += [f"/api/tasks?{each}" for each in filters]
     windows = ("hours=0.25", "hours=1", "hours=168", "queue=mail", f"task_name={TASK_NAMES[0]}")
@@ -132,7 +132,7 @@ def time_reads(postgres, system, redis, api, runs):
         *time_routes(requests, every_read(oldest_id, operation["operation_id"])),
         *time_commands(api.url),
     ]
-    megabytes = query(system.database_url, "SELECT pg_total_relation_size('runs') / 1e6")
+    megabytes = history_bytes(system.database_url) / 1e6
     print_heading(f"{runs:,} runs in {megabytes:,.0f} MB, slowest first", "", "First call ms", "Median ms")
     for title, first_ms, ms in sorted(timed, key=lambda row: -row[2]):
         print_row(title, f"{first_ms:.1f}" if first_ms else "", f"{ms:.1f}")

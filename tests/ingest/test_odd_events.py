@@ -112,7 +112,9 @@ def damaged(sample):
 def test_no_event_breaks_the_fold_or_the_merge(events):
     builder = BatchBuilder(store_args=True)
     builder.add([*events, sent("neighbour", 1.8e9)])
-    batch = Batch.unpack(builder.take().pack())
+    packed = builder.take().pack()
+    Batch.unpack(packed)  # the first time gives back the very batch that was packed
+    batch = Batch.unpack(packed)
     assert batch.events + batch.malformed == len(events) + 1
     assert "neighbour" in batch.runs
     for task_id, news in batch.runs.items():

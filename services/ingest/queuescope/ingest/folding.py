@@ -1,6 +1,5 @@
 """Folds events into a batch whose text is masked, cut and storable."""
 
-import re
 import time
 from collections.abc import Callable
 from functools import lru_cache
@@ -9,7 +8,7 @@ from typing import Any
 
 import zstandard
 
-from queuescope.ingest.batch import CALL, ERRORS, NAMING, RESULT, ROUTE, STEPS, Batch, WorkerSigns
+from queuescope.ingest.batch import CALL, ERRORS, NAMING, RESULT, ROUTE, STEPS, Batch, News, WorkerSigns
 from queuescope.ingest.queue_inference import QueueInference
 from queuescope.shared.base.masking import ARGUMENT_LIMIT, displayable
 from queuescope.shared.protocol.events import (
@@ -24,7 +23,13 @@ from queuescope.shared.protocol.events import (
     STARTED,
     SUCCEEDED,
 )
-from queuescope.shared.protocol.messages import LATEST_EPOCH_SECONDS, UNREADABLE, epoch_seconds, label
+from queuescope.shared.protocol.messages import (
+    LABEL_LIMIT,
+    LATEST_EPOCH_SECONDS,
+    UNREADABLE,
+    epoch_seconds,
+    label,
+)
 from queuescope.shared.protocol.routing import Routes
 from queuescope.shared.runs.errors import unwrapped
 from queuescope.shared.runs.rows import INFERRED_AT
@@ -41,7 +46,6 @@ _KINDS["task-cancelled"] = _KINDS.pop("task-requeued")
 _WORKER_EVENTS = {"worker-online", "worker-heartbeat", "worker-offline"}
 
 _common_label: Callable[[object], str] = lru_cache(maxsize=8192)(label)
-_is_plain_id = re.compile(r"[ -~]{1,255}").fullmatch
 
 
 class BatchBuilder:
@@ -105,45 +109,39 @@ class BatchBuilder:
             return
         task_id = event["uuid"]
         runs = self._batch.runs
-        if (news := runs.get(task_id)) is None:
+        if is_new := (news := runs.get(task_id)) is None:
             if not (task_id := _id(task_id)):
                 raise ValueError
             news = runs.get(task_id) or [[], (), (), (), (), ()]
-        worker = "" if kind == SENT else _common_label(event.get("hostname") or "")
+        assert news
+        worker = _common_label(event.get("hostname") or "") if kind else ""
         retries, number = 0, 0.0
         if kind <= RECEIVED:
             if event.get("retries"):
                 retries = min(max(int(event["retries"]), 0), _MOST_RETRIES)
             if event.get("eta"):
                 number = to_microsecond(epoch_seconds(event["eta"]) or 0.0)
+            naming = news[NAMING]
+            if not naming or (retries, kind, at) < naming[_RANK]:
+                naming = (retries, kind, at, _common_label(event.get("name") or ""), event)
             if kind == SENT:
-                route = (at, self._queue_of(event))
-                news[ROUTE] = max(route, news[ROUTE])
+                exchange, routing_key = event.get("exchange") or "", event.get("routing_key") or ""
+                route = (at, self.routes.queue_for(exchange, routing_key, event.get("queue")) or "")
+                if route > news[ROUTE]:
+                    news[ROUTE] = route
             if not news[CALL] or at > news[CALL][AT]:
                 news[CALL] = (at, event)
-            if not news[NAMING] or (retries, kind, at) < news[NAMING][_RANK]:
-                news[NAMING] = (retries, kind, at, _common_label(event.get("name") or ""), event)
-        elif kind == STARTED:
-            pass
+            news[NAMING] = naming
         elif kind == SUCCEEDED:
             runtime = event.get("runtime")
             number = max(runtime + 0.0, 1e-9) if runtime is not None and isfinite(runtime) else 0.0
             if not news[RESULT] or at > news[RESULT][AT]:
                 news[RESULT] = (at, event.get("result"))
-        elif kind in (FAILED, RETRIED):
-            exception = _text(event.get("exception"), ARGUMENT_LIMIT)
-            news[ERRORS] += (unwrapped((at, exception, _text(event.get("traceback"), TRACEBACK_LIMIT))),)
-        elif kind == REVOKED:
-            reason = next((word for word in ("expired", "terminated") if event.get(word)), REVOKE_REASONS[-1])
-            number = float(REVOKE_REASONS.index(reason))
-        elif kind == REJECTED and event.get("requeue"):
-            kind = REQUEUED
+        elif kind != STARTED:
+            kind, number = _note_trouble(news, event, at, kind)
         news[STEPS].append((at, kind, retries, worker, number))
-        runs[task_id] = news
-
-    def _queue_of(self, event: dict[str, Any]) -> str:
-        exchange, routing_key = event.get("exchange") or "", event.get("routing_key") or ""
-        return self.routes.queue_for(exchange, routing_key, event.get("queue")) or ""
+        if is_new:
+            runs[task_id] = news
 
     def _queue_of_receipt(self, event: dict[str, Any], name: str) -> str | None:
         # Only a worker with the plugin names it.
@@ -158,8 +156,19 @@ class BatchBuilder:
         self._batch.note_worker(label(event["hostname"]), signs)
 
 
+def _note_trouble(news: News, event: dict[str, Any], at: float, kind: int) -> tuple[int, float]:
+    """Returns the kind and the number of the event's step."""
+    if kind in (FAILED, RETRIED):
+        exception = _text(event.get("exception"), ARGUMENT_LIMIT)
+        news[ERRORS] += (unwrapped((at, exception, _text(event.get("traceback"), TRACEBACK_LIMIT))),)
+    elif kind == REVOKED:
+        reason = next((word for word in ("expired", "terminated") if event.get(word)), REVOKE_REASONS[-1])
+        return kind, float(REVOKE_REASONS.index(reason))
+    return REQUEUED if kind == REJECTED and event.get("requeue") else kind, 0.0
+
+
 def _id(value: Any) -> str:
-    if type(value) is str and _is_plain_id(value):
+    if type(value) is str and 0 < len(value) <= LABEL_LIMIT and value.isascii() and "\0" not in value:
         return value
     return "" if value is None else label(value)
 

@@ -76,6 +76,8 @@ def merge_simple(task_id: str, news: News, stored: Row | None, tallies: Tallies)
     if stored:
         if stored.first_seen_at < first_seen_at or (stored.sent_at is None) != (sent is None):
             return None
+        if stored.started_at and not stored.received_at:
+            return None
         new_sent = None
         if stored.started_at:
             new_wait = False

@@ -18,6 +18,9 @@ LABEL_LIMIT = 255
 LATEST_EPOCH_SECONDS = 253_370_000_000.0  # late in the year 9998, so that every time fits a datetime
 _LARGEST_BODY_BYTES = 16 * 1024 * 1024
 
+_BODY_START = b'{"body": "'
+_AFTER_JSON_BODY = b'", "content-encoding": "utf-8", "content-type": "application/json"'
+
 # What reading a stranger's data can raise.
 UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, zlib.error)
 
@@ -60,6 +63,17 @@ def decode_envelope_body(
         limit,
         load,
     )
+
+
+def decode_envelope(raw: bytes) -> Any:
+    """Most of an event's envelope says nothing, so the usual kind is opened without parsing it."""
+    end = raw.find(b'"', len(_BODY_START))
+    if raw.startswith(_BODY_START) and raw.startswith(_AFTER_JSON_BODY, end):
+        try:
+            return orjson.loads(pybase64.b64decode(raw[len(_BODY_START) : end]))
+        except ValueError:
+            pass  # compressed, or not plain JSON
+    return decode_envelope_body(load_json(raw))
 
 
 def label(value: object) -> str:

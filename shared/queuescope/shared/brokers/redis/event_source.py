@@ -23,7 +23,7 @@ from queuescope.shared.brokers.ports.events import (
 )
 from queuescope.shared.brokers.redis.event_stream import LEASE_SECONDS, Entry, EventStream
 from queuescope.shared.brokers.redis.event_subscription import Segment, Subscription
-from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body, load_json
+from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope
 
 # A standby keeps this much, to replay what the lease's holder took to its grave.
 _TAIL_SECONDS = 4 * LEASE_SECONDS
@@ -160,7 +160,7 @@ class RedisSource(EventSource, Generic[Batch]):
         builder = self._builder
         for raw in segment.messages:
             try:
-                builder.add(decode_envelope_body(load_json(raw)))
+                builder.add(decode_envelope(raw))
             except UNREADABLE:
                 builder.count_malformed()
         batch = builder.take()
