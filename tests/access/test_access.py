@@ -53,7 +53,10 @@ async def test_session_from_sign_in_to_sign_out_across_replicas(api, stack, redi
     assert await client.sign_in("ada", "wrong") == await client.sign_in("nobody", "wrong")
     assert not await client.is_signed_in()
 
-    assert await client.sign_in("  ADA") == (200, {"username": "ada", "role": "operator"})
+    assert await client.sign_in("  ADA") == (
+        200,
+        {"username": "ada", "role": "operator", "environment": None},
+    )
     cookie = client.cookies["queuescope_session"]
     assert (cookie["httponly"], cookie["samesite"], cookie["path"], cookie["secure"]) == (
         True,
@@ -175,7 +178,7 @@ async def test_first_start_shows_a_working_password_once(stack, redis_url, capsy
 async def test_token_from_creation_to_revocation(api):
     token = await token_for(api, "operator")
     caller = await api.request("GET", "/api/whoami", token=token)
-    assert caller.body == {"username": "token:test-operator", "role": "operator"}
+    assert caller.body == {"username": "token:test-operator", "role": "operator", "environment": None}
     (listed,) = (await api.get("/api/tokens"))["items"]
     assert "token" not in listed
     assert listed["last_used_at"].endswith("Z")

@@ -57,7 +57,11 @@ async def test_a_real_provider_signs_in_only_those_whom_a_rule_names(stack, redi
         assert f'href="{url}/login/sso?next=/audit%3Flimit%3D5"' in page and 'name="password"' not in page
         landed = await sign_in(session, f"{url}/login/sso?next=/audit%3Flimit%3D5", "on-call")
         assert (landed.status, str(landed.url)) == (200, f"{url}/audit?limit=5")
-        assert await whoami(session, url) == {"username": "sso:on-call@example.com", "role": "admin"}
+        assert await whoami(session, url) == {
+            "username": "sso:on-call@example.com",
+            "role": "admin",
+            "environment": None,
+        }
         assert (await whoami(session, f"{stricter.url}/ops"))["role"] == "operator"
         assert (await session.post(f"{url}/api/tokens", json={"name": "mine"})).status == 201
         assert (await api.get("/api/audit"))["items"][0]["username"] == "sso:on-call@example.com"

@@ -67,7 +67,9 @@ class Confirmer:
                 raise InvalidInput(
                     "Nothing was changed: there is no terminal to ask on. Add --yes to go ahead."
                 )
-            click.confirm("Go ahead?", abort=True, err=True)
+            environment = self.client.get("/api/whoami")["environment"]
+            question = f"Go ahead on {plain(environment)}?" if environment else "Go ahead?"
+            click.confirm(question, abort=True, err=True)
         answer = self._follow(path, body | {"dry_run": self.dry_run})
         if self.as_json:
             print_json(answer)

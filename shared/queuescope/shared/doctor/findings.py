@@ -33,9 +33,10 @@ class Fix(BaseModel):
     command: str | None = Field(None, description="Lines for a shell.")
     cost: str
     first_aid: bool = Field(False, description="It relieves the present case and leaves the cause.")
-    action: Literal["give_back", "grow_pool", "restore_orphans"] | None = Field(
+    action: Literal["give_back", "grow_pool", "restore_orphans", "enable_events"] | None = Field(
         None, description="Set when Queuescope can do this itself."
     )
+    slots: int | None = Field(None, description="How many `grow_pool` should add.")
 
 
 class Finding(BaseModel):

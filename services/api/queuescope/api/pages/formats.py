@@ -1,6 +1,7 @@
 """How figures and times read on a page."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any
@@ -91,6 +92,10 @@ def _or_unknown(write: Callable[[Any], str]) -> Callable[..., str]:
 
 
 # In a template, `depth|number(reason)` reads "unknown", with the reason, when `depth` is None.
+def commonest_first(names: Iterable[str]) -> list[str]:
+    return [name for name, _ in Counter(names).most_common()]
+
+
 FILTERS: dict[str, Callable[..., Any]] = {
     **{
         write.__name__: _or_unknown(write)
@@ -101,5 +106,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "counted": counted,
     "words": words,
     "plain": plain,
+    "commonest_first": commonest_first,
     "reasons_for_unknown": reasons_for_unknown,
 }

@@ -9,6 +9,7 @@ from queuescope.api.features.held.reading import held_reading
 from queuescope.api.features.held.restore import RestoreRequest, restore_messages
 from queuescope.api.features.held.run_now import run_now
 from queuescope.api.features.held.unacked import HeldQuery, UnackedQuery, list_unacked
+from queuescope.api.features.runs.finding import find_runs_by_id
 from queuescope.api.pages.frame import Confirmable, Pages, ask, done, link, render, report
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
@@ -31,7 +32,9 @@ async def stuck_page(call: Call, query: UnackedQuery) -> web.Response:
     reading = await page_reading(
         call.context, ("stuck", *query), lambda: list_unacked(call, query), call.max_age_seconds
     )
-    return render(call, "stuck", reading=reading, query=query)
+    entries = reading.value.entries if reading.value else []
+    runs = await find_runs_by_id(call.context, [entry.task_id for entry in entries if entry.task_id])
+    return render(call, "stuck", reading=reading, query=query, runs=runs)
 
 
 @routes.page("/held/delayed")
@@ -39,7 +42,9 @@ async def delayed_page(call: Call, query: HeldQuery) -> web.Response:
     reading = await page_reading(
         call.context, ("delayed", *query), lambda: list_delayed(call, query), call.max_age_seconds
     )
-    return render(call, "delayed", reading=reading, query=query)
+    tasks = reading.value.tasks if reading.value else []
+    runs = await find_runs_by_id(call.context, [task.task_id for task in tasks])
+    return render(call, "delayed", reading=reading, query=query, runs=runs)
 
 
 @routes.post("/held/restore", role=Role.OPERATOR)

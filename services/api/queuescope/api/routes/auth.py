@@ -12,6 +12,7 @@ routes = Endpoints()
 class Caller(Output):
     username: str
     role: Role
+    environment: str | None
 
 
 @routes.post("/api/auth/login", role=None, answers=Caller)
@@ -38,4 +39,4 @@ async def change_own_password(call: Call, body: sessions.PasswordChange) -> None
 
 @routes.get("/api/whoami", role=Role.VIEWER)
 async def whoami(call: Call) -> Caller:
-    return Caller.model_validate(call, from_attributes=True)
+    return Caller(username=call.username, role=call.role, environment=call.context.settings.environment)

@@ -112,5 +112,6 @@ def grow_pool(name: str, report: WorkerReport, held: int) -> list[Fix]:
             cost=f"It widens the prefetch window too, so shrink the pool afterwards.{memory}",
             first_aid=True,
             action="grow_pool",
+            slots=slots,
         )
     ]

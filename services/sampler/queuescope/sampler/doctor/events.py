@@ -189,8 +189,9 @@ def _worker_events_off(mute: dict[str, WorkerReport], unreported: int) -> Findin
             Fix(
                 title="Turn them on in the running workers",
                 command=celery("control", "enable_events"),
-                cost="Lasts until a worker restarts.",
+                cost="The command lasts until a worker restarts. The button keeps them on for later workers too.",
                 first_aid=True,
+                action="enable_events",
             ),
         ],
         key="events_disabled:worker_send_task_events",
