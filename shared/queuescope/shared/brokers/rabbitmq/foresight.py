@@ -26,8 +26,8 @@ _QUORUM = (
     "message that is at the queue's delivery limit would be dropped."
 )
 _POLICY = (
-    "A length limit that a policy sets on {queue!r} cannot be seen without rabbitmq_management_url. If there "
-    "is one and these messages exceed it, RabbitMQ drops the oldest."
+    "Without rabbitmq_management_url, {queue!r} may have a length limit that Queuescope cannot see, as from a "
+    "policy. If these messages exceed one, RabbitMQ drops the oldest."
 )
 
 

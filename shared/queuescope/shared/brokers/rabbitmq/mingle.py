@@ -1,7 +1,7 @@
 """Gives a starting worker the stored cancels before it takes its first task from RabbitMQ.
 
-A message cannot be rewritten there, and a revoke reaches a worker only once it is consuming. But just before
-that, a worker says hello to its peers and adopts the revokes in their answers.
+A message that a worker held cannot be rewritten there, and a revoke reaches the next worker only once it is
+consuming. But just before that, it says hello to its peers and adopts the revokes in their answers.
 """
 
 import asyncio

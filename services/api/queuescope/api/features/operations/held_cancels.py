@@ -63,7 +63,7 @@ async def revoke_unreached(context: Context, task_ids: list[str], operation_id: 
 
 
 async def count_with_workers(context: Context, task_ids: list[str], queue: str, operation_id: str) -> int:
-    return int(await context.database.fetchval(_queries["count_revoked"], task_ids, queue, operation_id))
+    return int(await context.database.fetchval(_queries["count_with_workers"], task_ids, queue, operation_id))
 
 
 async def _plan_expiries(

@@ -88,7 +88,7 @@ async def _where_they_may_wait(context: Context, runs: list[Record]) -> dict[str
         if run["queue"]:
             # Even one that was received, since its worker may have died.
             waiting[run["queue"]].append(run["task_id"])
-        elif context.broker.unacked or not run["is_received"] or run["status"] == "retried":
+        elif context.broker.unacked or not run["is_received"]:
             homeless.append(run["task_id"])
     for state in (await context.queues.read()).queues if homeless else ():
         if state.depth:

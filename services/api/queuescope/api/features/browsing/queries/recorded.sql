@@ -2,7 +2,7 @@
 -- The start of each query below: the newest $2 runs that were sent to the queue and that no worker has received.
 WITH waiting AS NOT MATERIALIZED (
     SELECT task_id, task_name, args, kwargs, first_seen_at, cancel_requested_at IS NOT NULL AS is_cancelled
-    FROM runs WHERE status = 'queued' AND queue = $1 AND received_at IS NULL
+    FROM runs WHERE status IN ('queued', 'retried') AND queue = $1 AND received_at IS NULL
     ORDER BY first_seen_at DESC LIMIT $2
 )
 

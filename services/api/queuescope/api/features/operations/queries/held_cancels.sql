@@ -6,7 +6,7 @@ SELECT ARRAY(
     EXCEPT SELECT task_id FROM cancels
 );
 
--- name: count_revoked
+-- name: count_with_workers
 -- Of the tasks $1, those of the queue $2 that a worker has.
 SELECT count(*) FROM runs
 WHERE task_id = ANY($1::text[]) AND coalesce(queue, '') = $2 AND (received_at IS NOT NULL OR started_at IS NOT NULL)
@@ -14,4 +14,4 @@ WHERE task_id = ANY($1::text[]) AND coalesce(queue, '') = $2 AND (received_at IS
 
 -- name: received
 SELECT task_id, task_name, args, kwargs FROM runs
-WHERE status = 'queued' AND queue = $1 AND received_at IS NOT NULL AND cancel_requested_at IS NULL;
+WHERE status IN ('queued', 'retried') AND queue = $1 AND received_at IS NOT NULL AND cancel_requested_at IS NULL;
