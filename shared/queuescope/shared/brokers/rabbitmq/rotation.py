@@ -123,9 +123,9 @@ class Rotation:
         expected_depth = journal.total if journal.attempt == 1 else 0
         while not journal.error:
             overtaken = 0
-            if only_old:
-                # A depth that fell further than expected shows that workers took some of those that were due.
-                depth = await count_ready(steps.wire, journal.queue)
+            # A depth that fell further than expected shows that workers took some of those that were due.
+            # 0 shows nothing, since a quorum queue that is slow to answer is reported as empty.
+            if only_old and (depth := await count_ready(steps.wire, journal.queue)):
                 overtaken, expected_depth = max(expected_depth - depth, 0), depth
             due = most - steps.progress.passed - overtaken
             if not (batch := await taker.take(due)):
