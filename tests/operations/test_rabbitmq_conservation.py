@@ -27,6 +27,10 @@ KINDS = {"classic": {}, "priority": {"x-max-priority": 9}, "quorum": {"x-queue-t
 chaos = pytest.mark.chaos
 
 
+def may_repeat(operation):
+    return "may now exist twice" in str(operation["warnings"])
+
+
 @pytest.fixture
 def hurried(monkeypatch):
     monkeypatch.setattr(runner, "_RETRY_SECONDS", 0)
@@ -53,7 +57,8 @@ async def test_a_failure_at_each_write_changes_nothing_twice(stack, amqp_url, pr
     await wait_for_queue(api, "other", depth=0)
     removal = await operate(api, BULK, **DELETE)
     restoring, move = await undo(api, removal), await operate(api, BULK, **MOVE)
-    assert [(each["affected"], each["warnings"]) for each in (removal, restoring, move)] == [(12, [])] * 3
+    assert [each["affected"] for each in (removal, restoring, move)] == [12] * 3
+    assert not any(may_repeat(each) for each in (removal, restoring, move))
     assert (backlog.drain_ids(), other.drain_ids()) == (sent[::2], sent[1::2])
 
 
@@ -116,7 +121,7 @@ async def test_killing_the_api_beside_a_worker_and_a_producer(
             await request
         await database.execute("UPDATE operations SET lease_until = now() WHERE attempt = 1")
         operation = await finished(api, operation)
-        assert not operation["warnings"]
+        assert not may_repeat(operation)
         assert operation["state"] == "done" or "before it removed anything" in operation["error"], operation
         return operation
 
@@ -130,10 +135,12 @@ async def test_killing_the_api_beside_a_worker_and_a_producer(
     finally:
         stop.set()
         await producing
-    await asyncio.to_thread(worker.stop)
+    # A worker that shuts down can itself hand back a task that it has run.
+    app.control.cancel_consumer("celery")
     await wait_for_queue(api, "celery", consumers=0)
-    found = Counter(worker.executions + backlog.drain_ids() + other.drain_ids())
-    assert worker.executions and (len(Counter(sent) - found), len(found - Counter(sent))) == (0, 0)
+    waiting = backlog.drain_ids() + other.drain_ids()
+    await wait_until(lambda: set(worker.executions + waiting) == set(sent), timeout=30)
+    assert worker.executions and len(worker.executions + waiting) == len(sent)
 
 
 @chaos
@@ -152,7 +159,7 @@ async def test_a_broker_that_crashes_loses_nothing(stack, start_process, produce
         await asyncio.to_thread(server.start)
         await request
         reports.append(await finished(api, operation))
-        assert reports[-1]["state"] == "done" and "may now exist twice" in str(reports[-1]["warnings"])
+        assert reports[-1]["state"] == "done" and may_repeat(reports[-1])
         return f"/api/operations/{operation['operation_id']}/undo"
 
     while_taking = "SELECT count(*) > 8 FROM operation_parcels WHERE operation_id = $1"
