@@ -63,7 +63,8 @@ async def test_each_change_is_exact_and_keeps_the_order(api, app, kind):
 
 
 async def test_an_undo_weaves_the_trash_into_what_is_left(api, app):
-    backlog = RabbitBacklog(app, auto_delete=False)
+    # A consumer that came and went would take this queue with it.
+    backlog = RabbitBacklog(app, auto_delete=True)
     sent = backlog.fill([GOOD, RUNAWAY] * 5)
     removal = await operate(api, BULK, action="delete", filter={"q": "SUCCEED_late"})
     await operate(api, f"{QUEUE}/messages/{sent[0]}", "DELETE")

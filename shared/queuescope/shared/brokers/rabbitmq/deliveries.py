@@ -23,15 +23,12 @@ async def count_ready(wire: Wire, queue: str) -> int:
 
 
 class Taker:
-    """Gets are exact, and unlike a consumer they leave an auto-delete queue alone.
+    """Consuming costs the broker far less than a get for each message, but not every queue allows it."""
 
-    But each costs a quorum queue a write to disk, so that kind is consumed.
-    """
-
-    def __init__(self, wire: Wire, queue: str, *, is_quorum: bool) -> None:
+    def __init__(self, wire: Wire, queue: str, *, may_consume: bool) -> None:
         self._wire = wire
         self._queue = queue
-        self._is_quorum = is_quorum
+        self._may_consume = may_consume
         self._slice = _FIRST_SLICE
 
     async def take(self, most: int) -> list[Delivery]:
@@ -40,7 +37,7 @@ class Taker:
         taken = size_bytes = 0
         while taken < most and size_bytes < CHUNK_BYTES:
             count = min(self._slice, most - taken)
-            await (self._consume(count) if self._is_quorum else self._get(count))
+            await (self._consume(count) if self._may_consume else self._get(count))
             sizes = [len(each.message[0]) + len(each.message[1]) for each in wire.deliveries[taken:]]
             if not sizes:
                 break

@@ -26,8 +26,14 @@ class QueueRules:
     delivery_limit: int | None = None
     has_ttl: bool = False
     has_single_consumer: bool = False
+    is_auto_deleted: bool = False
     # Only the management API shows the limits that a policy sets.
     is_complete: bool = False
+
+    @property
+    def may_consume(self) -> bool:
+        """Whether a consumer is sure to get messages, and to leave the queue standing when it goes."""
+        return self.kind is not None and not (self.has_single_consumer or self.is_auto_deleted)
 
 
 async def read_rules(wire: Wire, management: Management | None, queue: str) -> QueueRules:
@@ -37,7 +43,10 @@ async def read_rules(wire: Wire, management: Management | None, queue: str) -> Q
         described = await management.queue(queue) if management else None
         # A new queue's policy shows only with its first statistics.
         if described and "effective_policy_definition" in described:
-            arguments = described["arguments"] | {"x-queue-type": described["type"]}
+            arguments = described["arguments"] | {
+                "x-queue-type": described["type"],
+                "auto_delete": described["auto_delete"],
+            }
             return _rules(arguments, described["effective_policy_definition"] or {}, is_complete=True)
     return _rules(await _declared_arguments(wire, queue), {}, is_complete=False)
 
@@ -49,11 +58,11 @@ async def _declared_arguments(wire: Wire, queue: str) -> dict[str, Any]:
     while True:
         try:
             await wire.call(Queue.Declare(queue=wire_name(queue), arguments=arguments, **flags))
-            return {"x-queue-type": "classic"} | arguments
+            return {"x-queue-type": "classic"} | arguments | flags
         except Refusal as refusal:
             difference = _DIFFERENCE.search(str(refusal))
         if not difference:
-            return arguments
+            return arguments | flags
         name, text, kind = difference.groups()
         value: Any = text
         if kind != "longstr":
@@ -62,7 +71,7 @@ async def _declared_arguments(wire: Wire, queue: str) -> dict[str, Any]:
             )
         known = flags if name in flags else arguments
         if known.get(name) == value:
-            return arguments
+            return arguments | flags
         known[name] = value
 
 
@@ -78,5 +87,6 @@ def _rules(arguments: dict[str, Any], policy: dict[str, Any], *, is_complete: bo
         delivery_limit=lowest("delivery-limit"),
         has_ttl=lowest("message-ttl") is not None,
         has_single_consumer=bool(arguments.get("x-single-active-consumer")),
+        is_auto_deleted=bool(arguments["auto_delete"]),
         is_complete=is_complete,
     )

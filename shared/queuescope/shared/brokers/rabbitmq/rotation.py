@@ -118,7 +118,7 @@ class Rotation:
 
     async def _take_batches(self, most: int, only_old: bool) -> None:
         steps, journal = self.steps, self._journal
-        taker = Taker(steps.wire, journal.queue, is_quorum=self.rules.kind == "quorum")
+        taker = Taker(steps.wire, journal.queue, may_consume=self.rules.may_consume)
         repeats = await self._latest_tasks() if steps.is_unsure else Counter()
         expected_depth = journal.total if journal.attempt == 1 else 0
         while not journal.error:

@@ -87,7 +87,7 @@ class Steps:
         """Settles what became of the last attempt's last step."""
         wire, saved, shelf = self.wire, self.progress, self.journal.shelf
         await wire.call(Queue.Declare(queue=self._receipts, durable=True, arguments=dict(_RECEIPT_ARGUMENTS)))
-        found = await Taker(wire, self._receipts, is_quorum=False).take(1)
+        found = await Taker(wire, self._receipts, may_consume=False).take(1)
         receipt = read_progress(found[0].message[1]) if found else None
         if receipt and receipt.serial == saved.serial + 1:
             self.progress = receipt
