@@ -121,8 +121,6 @@ async def check_action(call: Call, queue: str, action: BulkAction, scope: Scope)
     call.require(KINDS[action.action.value].role)
     check_name_length(queue)
     context = call.context
-    if action.message_ids and not (context.broker.browse and context.broker.browse.scanner):
-        raise InvalidInput("This broker's messages are listed from recorded runs. Choose them by task_ids.")
     extent = await require(context.broker.edit).measure(await known_queue(context, queue))
     if action.target:
         await _check_target(context, queue, action.target)
