@@ -51,13 +51,11 @@ class RabbitBacklog:
         messages = []
         with self._app.connection_for_write() as connection:
             channel = connection.default_channel
-            while message := channel.basic_get(self.queue, no_ack=True):
-                messages.append(message)
-                if waiting := len(messages) + message.delivery_info["message_count"]:
-                    tag = channel.basic_consume(self.queue, no_ack=True, callback=messages.append)
-                    while len(messages) < waiting:
-                        connection.drain_events(timeout=60)
-                    channel.basic_cancel(tag)
+            if first := channel.basic_get(self.queue, no_ack=True):
+                messages.append(first)
+                channel.basic_consume(self.queue, no_ack=True, callback=messages.append)
+                while len(messages) <= first.delivery_info["message_count"]:
+                    connection.drain_events(timeout=60)
         return messages
 
     def drain_ids(self):
