@@ -6,6 +6,7 @@ from queuescope.ingest.folding import BatchBuilder
 from queuescope.ingest.merge import merge
 from queuescope.ingest.shortcut import merge_simple
 from queuescope.sampler.tally_sums import sum_tallies
+from queuescope.shared.protocol.routing import named_routes
 from queuescope.shared.runs.rows import Row
 from tests.support.events import received, sent, whole_run
 
@@ -53,7 +54,7 @@ async def test_a_run_takes_the_only_queue_that_it_can_have_come_from(database):
         "one@test": {"queues": [{"name": "mail"}]},
         "two@test": {
             "queues": [{"name": "mail"}, {"name": "video"}],
-            "config": {"routes": [["media.*", "video"]]},
+            "config": {"routes": named_routes({"media.*": {"queue": "video"}})},
         },
     }
     for name, report in reports.items():

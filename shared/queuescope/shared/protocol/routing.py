@@ -83,14 +83,27 @@ def configured_queues(task_queues: Any) -> set[str]:
     return {label(name) for name in plain if name}
 
 
-def routed_queues(task_routes: Any) -> set[str]:
-    """The queues in dicts, lists of dicts and lists of pairs. A router function names none."""
+def named_routes(task_routes: Any) -> list[tuple[str, str]]:
+    """Pairs of a task name or pattern and its queue, in the order in which Celery tries them.
+
+    It reads dicts, lists of dicts and lists of pairs. A router function names none.
+    """
     if isinstance(task_routes, dict):
-        targets = (route.get("queue") if isinstance(route, dict) else route for route in task_routes.values())
-        return configured_queues(list(targets))
+        targets = {
+            name: route.get("queue") if isinstance(route, dict) else route
+            for name, route in task_routes.items()
+        }
+        pairs = [
+            (label(name), queue) for name, target in targets.items() for queue in configured_queues([target])
+        ]
+        return sorted(pairs, key=lambda pair: "*" in pair[0])
     if not isinstance(task_routes, list):
-        return set()
+        return []
     match task_routes:
         case [str(pattern), dict(route)] if isinstance(route.get("queue"), str):
-            return routed_queues({pattern: route})
-    return {name for entry in task_routes for name in routed_queues(entry)}
+            return named_routes({pattern: route})
+    return [pair for entry in task_routes for pair in named_routes(entry)]
+
+
+def routed_queues(task_routes: Any) -> set[str]:
+    return {queue for _, queue in named_routes(task_routes)}

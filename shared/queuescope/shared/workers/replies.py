@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from queuescope.shared.protocol.messages import UNREADABLE, epoch_seconds, label, moment
-from queuescope.shared.protocol.routing import Binding, Routes, configured_queues, routed_queues
+from queuescope.shared.protocol.routing import Binding, Routes, configured_queues, named_routes, routed_queues
 from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
 from queuescope.shared.workers.reports import (
     ConsumedQueue,
@@ -135,6 +135,7 @@ def _config(conf: dict[str, Any], registered: list[str]) -> WorkerConfig:
         sends_task_events=bool(setting("worker_send_task_events")),
         sends_sent_events=bool(setting("task_send_sent_event")),
         default_queue=setting("task_default_queue"),
+        routes=named_routes(setting("task_routes")),
         routed_queues=sorted(routed_queues(setting("task_routes"))),
         configured_queues=sorted(configured_queues(setting("task_queues"))),
         rate_limits={label(task[1]): label(task[2]) for task in tasks if task[2] not in (None, "0")},

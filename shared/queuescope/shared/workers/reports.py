@@ -43,6 +43,7 @@ class WorkerConfig(BaseModel):
     sends_sent_events: bool = False
     default_queue: str | None = None
     routed_queues: list[str] = []
+    routes: list[tuple[str, str]] = []
     configured_queues: list[str] = []
     rate_limits: dict[str, str] = {}
     late_ack_tasks: list[str] = []
