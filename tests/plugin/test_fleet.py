@@ -6,19 +6,12 @@ import signal
 import pytest
 from kombu import Queue
 
+from tests.plugin.wire import worker_state
 from tests.support.commands import run
 from tests.support.services import ADMIN_TOKEN
 from tests.support.waiting import wait_until
 
 chaos = pytest.mark.chaos
-
-
-async def worker_state(queuescope, worker, **wanted):
-    async def found():
-        states = (await queuescope.get("/api/workers"))["workers"]
-        return next((s for s in states if (wanted | {"name": worker.hostname}).items() <= s.items()), None)
-
-    return await wait_until(found)
 
 
 async def test_give_back_run_now_and_a_start_during_a_pause(

@@ -60,3 +60,11 @@ async def answer_now(broker, worker, method):
 
 async def held_ids(broker, worker, kind):
     return {row[0] for row in (await answer_now(broker, worker, "queuescope_held")).get(kind, ())}
+
+
+async def worker_state(queuescope, worker, **wanted):
+    async def found():
+        states = (await queuescope.get("/api/workers"))["workers"]
+        return next((s for s in states if (wanted | {"name": worker.hostname}).items() <= s.items()), None)
+
+    return await wait_until(found)
