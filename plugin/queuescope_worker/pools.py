@@ -98,7 +98,9 @@ class GeventSlots:
         self._reader = gevent.getcurrent()
         self._offer = offer
         self._apply = consumer.pool.on_apply
-        self.is_blocked = False
+        self._is_blocked = False
+        self._is_offering = False
+        self._kept: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
         consumer.pool.on_apply = self._apply_or_offer
 
     def has_free(self) -> bool:
@@ -107,20 +109,41 @@ class GeventSlots:
     def wake(self) -> None:
         def interrupt() -> None:
             # The hub runs this, so the greenlet is still at the one point where it yields: before it has a slot.
-            if self.is_blocked:
+            if self._is_blocked:
                 self._reader.throw(_Recalled())
 
         self._gevent.get_hub().loop.run_callback(interrupt)
 
     def _apply_or_offer(self, *args: Any, **options: Any) -> Any:
-        while not self.has_free() and self._gevent.getcurrent() is self._reader:
-            if (request := _request_of(options)) and self._offer(request):
-                return None
-            self.is_blocked = True
+        if self.has_free() or self._gevent.getcurrent() is not self._reader:
+            return self._apply(*args, **options)
+        if self._is_offering:
+            # It arrived while the consumer was being cancelled. To wait for a slot here would hold up the rest.
+            if not self._is_taken(options):
+                self._kept.append((args, options))
+            return None
+        try:
+            return self._wait_or_offer(args, options)
+        finally:
+            while self._kept:
+                self._wait_or_offer(*self._kept.pop(0))
+
+    def _wait_or_offer(self, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        while True:
+            self._is_offering = True
+            try:
+                if not self.has_free() and self._is_taken(options):
+                    return None
+            finally:
+                self._is_offering = False
+            self._is_blocked = True
             try:
                 return self._apply(*args, **options)
             except _Recalled:
                 pass
             finally:
-                self.is_blocked = False
-        return self._apply(*args, **options)
+                self._is_blocked = False
+
+    def _is_taken(self, options: dict[str, Any]) -> bool:
+        request = _request_of(options)
+        return request is not None and self._offer(request)

@@ -75,6 +75,7 @@ async def test_give_back_run_now_and_a_start_during_a_pause(
     assert "Traceback" not in hoarder.log + newcomer.log
 
 
+@pytest.mark.pools
 @pytest.mark.parametrize(
     "pool", ["threads", *(pytest.param(pool, marks=chaos) for pool in ("prefork", "gevent"))]
 )
@@ -113,6 +114,7 @@ async def audit_of(queuescope, worker):
 
 
 @chaos
+@pytest.mark.pools
 async def test_a_solo_worker_is_seen_while_busy_and_says_what_it_cannot_do(
     broker_url, stack, start_worker, producer, tmp_path
 ):

@@ -9,6 +9,7 @@ from tests.support.waiting import wait_until
 
 
 @pytest.mark.chaos
+@pytest.mark.pools
 @pytest.mark.parametrize("pool", ["prefork", "threads", "gevent"])
 async def test_give_back_and_run_now(broker_url, pool, start_worker, producer, connect, tmp_path):
     app, broker, gate = producer(broker_url), await connect(broker_url), tmp_path / "gate"

@@ -20,6 +20,7 @@ def arguments_of(event):
     return loads(body, kind, envelope["content-encoding"], accept={kind})[0]
 
 
+@pytest.mark.pools
 @pytest.mark.parametrize("pool", POOLS)
 async def test_whole_messages_and_notes_reach_queuescope_alone(
     broker_url, pool, start_worker, producer, tap, connect, tmp_path

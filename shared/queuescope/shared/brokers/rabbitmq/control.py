@@ -10,7 +10,7 @@ from typing import Any
 
 from aio_pika import ExchangeType, Message
 from aio_pika.abc import AbstractChannel, AbstractExchange, AbstractIncomingMessage
-from aiormq.exceptions import ChannelAccessRefused, ChannelNotFoundEntity
+from aiormq.exceptions import ChannelAccessRefused, ChannelNotFoundEntity, DeliveryError
 
 from queuescope.shared.brokers.base import CALL_SECONDS
 from queuescope.shared.brokers.ports.control import (
@@ -124,9 +124,7 @@ class RabbitControl(Control):
                 ]
             await asyncio.gather(
                 *(
-                    exchange.publish(
-                        _message(each.encode(**reply_fields), expiry_seconds), key, mandatory=False
-                    )
+                    _send(exchange, _message(each.encode(**reply_fields), expiry_seconds), key)
                     for exchange, key, each in sends
                 )
             )
@@ -146,6 +144,12 @@ class RabbitControl(Control):
             return None
         self._misses = 0
         return mailbox
+
+
+async def _send(exchange: AbstractExchange, message: Message, key: str) -> None:
+    # RabbitMQ refuses the whole message if one mailbox goes at that moment, though the others have it.
+    with suppress(DeliveryError):
+        await exchange.publish(message, key, mandatory=False)
 
 
 def _message(encoded: Encoded, expiry_seconds: float | None) -> Message:
