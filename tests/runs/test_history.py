@@ -6,6 +6,7 @@ import uuid
 from datetime import timedelta
 from typing import NamedTuple
 
+import asyncpg
 import pytest
 
 from queuescope.api.features.runs import searching
@@ -15,11 +16,14 @@ from queuescope.ingest.folding import BatchBuilder
 from queuescope.ingest.writer import Writer
 from queuescope.sampler.jobs import retention
 from queuescope.sampler.jobs.rollups import absorb_tallies
+from queuescope.shared.base.database import Database
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.protocol.search import Search
 from queuescope.shared.runs import segments
+from queuescope.shared.runs.pruning import prune_runs
 from queuescope.shared.runs.writes import mark_ended
 from tests.support.events import event, received, sent, store, whole_run
+from tests.support.postgres import PASSWORD
 
 DAY = 86_400
 NOW = time.time()
@@ -240,3 +244,20 @@ async def test_a_slow_search_stops_and_can_go_further_back(database, redis_url, 
         assert [run["task_id"] for run in pages[0]["items"]] == first
         assert [run["task_id"] for page in pages for run in page["items"]] == in_all
         assert (pages[-1]["total"], pages[-1]["total_is_estimate"]) == (len(in_all), False)
+
+
+async def test_a_role_that_cannot_change_tables_tends_them_and_a_reader_cannot(database, database_url):
+    writer, reader = (f"{kind}_{uuid.uuid4().hex}" for kind in ("writer", "reader"))
+    for role, rights in ((writer, "SELECT, INSERT, UPDATE, DELETE"), (reader, "SELECT")):
+        await database.execute(
+            f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'; GRANT {rights} ON ALL TABLES IN SCHEMA public TO {role};"
+            f"ALTER DEFAULT PRIVILEGES GRANT {rights} ON TABLES TO {role}"
+        )
+    async with Database(database_url.replace("//queuescope:", f"//{writer}:")) as writing:
+        for _ in range(2):
+            await store(writing, runs(range(8), NOW - 40 * DAY))
+            assert await prune_runs(writing, dict.fromkeys(segments.KINDS, DAY)) == 8
+        await writing.execute("SELECT compact_live_runs()")
+    async with Database(database_url.replace("//queuescope:", f"//{reader}:")) as reading:
+        with pytest.raises(asyncpg.InsufficientPrivilegeError, match="may delete runs"):
+            await seal(reading)

@@ -18,6 +18,7 @@ FULL_RUNS = 1_000_000
 FEW_RUNS = 100_000
 # A run outlives its retention by at most this share of it.
 _SPAN_SHARE = 1 / 15
+_CONVERTED_SPAN_DAYS = 2
 # An undo or a late event usually comes soon, and is cheapest while the run is in `live_runs`.
 _MARKED_SECONDS = 3600
 _FILED_AT_ONCE = 5_000
@@ -43,7 +44,12 @@ async def open_segment(connection: Connection, kind: str, *, is_converted: bool 
 
 
 async def seal_full_segments(database: Database, retention: Mapping[str, float]) -> None:
-    limits = (FULL_RUNS, FEW_RUNS, *(retention[kind] * _SPAN_SHARE for kind in KINDS))
+    limits = (
+        FULL_RUNS,
+        FEW_RUNS,
+        *(retention[kind] * _SPAN_SHARE for kind in KINDS),
+        await _long_converted(database),
+    )
     if await database.fetch(_queries["due"], *limits):
         async with database.transaction() as connection:
             await lock_runs(connection)
@@ -54,6 +60,15 @@ async def seal_full_segments(database: Database, retention: Mapping[str, float])
             await _summarize(database, name, runs)
 
 
+async def _long_converted(database: Database) -> list[str]:
+    """A conversion fills a segment in minutes, so it is the age of its runs that counts."""
+    return [
+        name
+        for (name,) in await database.fetch(_queries["converting"], FEW_RUNS)
+        if (await database.fetchval(on_table(_queries["span_days"], name)) or 0) > _CONVERTED_SPAN_DAYS
+    ]
+
+
 async def _summarize(database: Database, name: str, runs: int) -> None:
     """Rows only ever leave a sealed segment, so it can be read piece by piece."""
     words, newest = empty_filter(runs), datetime.fromtimestamp(0, UTC)
@@ -61,7 +76,7 @@ async def _summarize(database: Database, name: str, runs: int) -> None:
     for page in range(0, await database.fetchval(_queries["pages"], name), _PAGES_AT_ONCE):
         task_ids, *times = (await database.fetch(query, (page, 0), (page + _PAGES_AT_ONCE, 0)))[0]
         Fingerprints(task_ids or ()).add_to(words)
-        newest = max(newest, newest, *filter(None, times))
+        newest = max([newest, *filter(None, times)])
     await database.execute(_queries["summarize"], name, words.tobytes(), newest)
 
 

@@ -1,13 +1,21 @@
 -- name: due
 -- An open segment is sealed at $1 runs, or at a sixteenth of its kind's, so that their number grows only with
--- the logarithm of the history. With $2 runs, it is sealed once it is a share of its retention old.
+-- the logarithm of the history. With $2 runs, it is sealed once it is a share of its retention old,
+-- or if it is among $5.
 SELECT kind, is_converted FROM run_segments AS open
 WHERE sealed_at IS NULL AND (
     runs >= greatest($1, (SELECT sum(runs) / 16 FROM run_segments WHERE kind = open.kind))
-    OR runs >= $2 AND opened_at < now() - make_interval(
+    OR runs >= $2 AND NOT is_converted AND opened_at < now() - make_interval(
         secs => nullif(CASE kind WHEN 'succeeded' THEN $3::float8 ELSE $4::float8 END, 0)
     )
+    OR runs >= $2 AND name = ANY($5::text[])
 );
+
+-- name: converting
+SELECT name FROM run_segments WHERE is_converted AND sealed_at IS NULL AND runs >= $1;
+
+-- name: span_days
+SELECT date_part('epoch', max(first_seen_at) - min(first_seen_at)) / 86400 FROM {table};
 
 -- name: open
 SELECT open_run_segment($1, $2);

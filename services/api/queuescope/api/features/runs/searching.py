@@ -21,7 +21,7 @@ from queuescope.shared.protocol.search import Search
 
 # The first stretch is always read. Each is four times the last, up to the longest.
 FIRST_STRETCH_RUNS = 10_000
-_LONGEST_STRETCH_RUNS = 160_000
+_LONGEST_STRETCH_RUNS = 80_000
 READING_SECONDS = 0.25
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -120,6 +120,9 @@ class _Pages:
             ):
                 break
             until, stretch = since - _MICROSECOND, min(stretch * 4, _LONGEST_STRETCH_RUNS)
+            if is_full:
+                # Only the count is still wanted, so it reads little more than should pass the exact limit.
+                stretch = min(stretch, (EXACT_TOTAL - count) * read // count + FIRST_STRETCH_RUNS // 2)
         scale = max(await estimate(self.database, unsearched) / read, 1)
         older_ids = [each for each in by_id if each.first_seen_at < since]
         guess = count + round(max(count - len(by_id) + len(older_ids), 0) * (scale - 1)) + len(older_ids)
