@@ -16,6 +16,7 @@ COMMANDS = {
     "api": "queuescope.cli.services:api",
     "check": "queuescope.cli.check:check",
     "queues": "queuescope.cli.queues:queues",
+    "tasks": "queuescope.cli.tasks:tasks",
     "peek": "queuescope.cli.browsing:peek",
     "census": "queuescope.cli.operations:census",
     "remove": "queuescope.cli.operations:remove",

@@ -1,4 +1,4 @@
-"""Runs: the list, one run, and cancelling."""
+"""One run, and cancelling."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ from aiohttp import web
 
 from queuescope.api.features.operations.cancel_models import CANCEL_LIMIT, BulkCancel
 from queuescope.api.features.operations.run_cancels import cancel_many
-from queuescope.api.features.runs.finding import RunFilter, RunQuery, find_runs, find_runs_by_id, read_run
+from queuescope.api.features.runs.filters import RunFilter
+from queuescope.api.features.runs.finding import find_runs_by_id, read_run
 from queuescope.api.features.runs.links import links_for
-from queuescope.api.features.runs.models import UNFINISHED, Attempt, Run, Status
+from queuescope.api.features.runs.models import UNFINISHED, Attempt, Run
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
-from queuescope.api.web.readings import Reading, page_reading
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.wording import duration
 from queuescope.shared.runs.ingest_status import read_ingest_status
@@ -38,33 +38,6 @@ class Step:
     label: str
     tone: str = ""
     note: str = ""
-
-
-@routes.page("/tasks")
-async def tasks_page(call: Call, request: web.Request, query: RunQuery) -> web.Response:
-    if query.q:
-        key = ("search", *query)
-        reading = await page_reading(
-            call.context, key, lambda: find_runs(call.context, query), call.max_age_seconds
-        )
-    else:
-        reading = Reading(await find_runs(call.context, query))
-    runs = reading.value.items if reading.value else []
-    since = (
-        runs[-1].first_seen_at if runs and reading.value and reading.value.next_cursor else query.date_from
-    )
-    return render(
-        call,
-        "tasks",
-        reading=reading,
-        query=query,
-        typed={
-            name: value for name, value in request.query.items() if value and name in RunFilter.model_fields
-        },
-        statuses=list(Status),
-        unfinished=UNFINISHED,
-        gaps=(await read_ingest_status(call.context.database, since)).gaps,
-    )
 
 
 @routes.page("/task")

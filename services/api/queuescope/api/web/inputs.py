@@ -18,6 +18,7 @@ from pydantic import (
     field_validator,
 )
 
+from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import InvalidField, InvalidInput
 from queuescope.shared.base.masking import cut, storable
 
@@ -27,6 +28,11 @@ LARGEST_NUMBER = 2**31 - 1
 _THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*")
 _DATE_ADVICE = "Write it year first, as 2024-02-01 or 2024-02-01T15:04:05Z"
 _LOST_PLUS = re.compile(r"(\d{4}.*[T ]\d\d?:[\d:.,]+(?: UTC| GMT)?) (\d\d?(?::?\d\d)?)$", re.IGNORECASE)
+_SPAN = (
+    r"(\d{1,9}(?:\.\d+)?) ?(s|sec|second|m|min|minute|h|hr|hour|d|day|w|week)(?:(?<=[a-z]{3})s|(?<=hr)s)? ?"
+)
+_AGO = re.compile(rf"now|(?:now ?)?-? ?(?:{_SPAN})+(?:ago)?")
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _NAMED_OFFSET = re.compile(r"\b(?:UTC|GMT)(?=[+-]\d)", re.IGNORECASE)
 
 
@@ -161,6 +167,24 @@ def _zone_seconds(name: str | None, offset_seconds: int | None) -> int:
 Moment = Annotated[datetime, BeforeValidator(parse_moment)]
 # The inclusive end of a range: a date alone is that day's last microsecond.
 EndMoment = Annotated[datetime, BeforeValidator(_parse_end)]
+
+
+def _read_time_ago(value: Any) -> Any:
+    """`1h`, `1h30m`, `2 days ago` or `now`. Anything else is left to be read as a date."""
+    text = " ".join(value.lower().split()) if isinstance(value, str) and len(value) < 100 else ""
+    if not _AGO.fullmatch(text):
+        return value
+    seconds = sum(
+        float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(r"([\d.]+) ?([a-z])", text)
+    )
+    try:
+        return now() - timedelta(seconds=seconds)
+    except OverflowError:
+        raise ValueError("that is too long ago") from None
+
+
+PastMoment = Annotated[Moment, BeforeValidator(_read_time_ago)]
+PastEndMoment = Annotated[EndMoment, BeforeValidator(_read_time_ago)]
 
 
 class PageQuery(Input):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from queuescope.api.features.runs.finding import Trimmed
+from queuescope.api.features.runs.filters import Trimmed
 from queuescope.api.features.runs.models import Run
 from queuescope.api.web.inputs import Input, PageQuery
 from queuescope.api.web.outputs import Output

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from queuescope.api.features.operations.models import Preview, TaskIds
-from queuescope.api.features.runs.finding import RunFilter
+from queuescope.api.features.runs.filters import RunFilter
 from queuescope.api.web.outputs import Output
 
 CANCEL_LIMIT = 1_000

@@ -12,7 +12,7 @@ from queuescope.api.features.operations.cancel_models import (
 )
 from queuescope.api.features.operations.cancel_outcomes import foresee_outcomes
 from queuescope.api.features.operations.run_expiries import expire_messages, foresee_expiries
-from queuescope.api.features.runs.finding import RunFilter, filter_arguments
+from queuescope.api.features.runs.filters import RunFilter, filter_arguments
 from queuescope.api.features.runs.matching import matching_query
 from queuescope.api.features.runs.models import UNFINISHED
 from queuescope.api.web.context import Call, Context

@@ -6,37 +6,25 @@ from datetime import datetime
 from typing import Annotated, Any
 
 import orjson
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import BaseModel, Field
 
+from queuescope.api.features.runs.filters import RunFilter, filter_arguments
 from queuescope.api.features.runs.matching import EXACT_TOTAL, estimate, matching_query, queries
-from queuescope.api.features.runs.models import Run, Status, run_in
-from queuescope.api.features.runs.search_terms import search_terms
+from queuescope.api.features.runs.models import Run, run_in
 from queuescope.api.features.runs.searching import Cursor, Found, Place, search_runs
+from queuescope.api.features.runs.sorting import Sort, sort_runs
 from queuescope.api.web.context import Context
-from queuescope.api.web.inputs import EndMoment, Input, Moment, parse_moment
+from queuescope.api.web.inputs import LARGEST_NUMBER, parse_moment
 from queuescope.shared.base.errors import InvalidInput, NotFound
 from queuescope.shared.base.masking import storable
 from queuescope.shared.protocol.messages import label
 
-Trimmed = Annotated[str, AfterValidator(str.strip), Field(max_length=500)]
-
-
-class RunFilter(Input):
-    status: Status | None = None
-    task_name: Trimmed | None = None
-    queue: str | None = None
-    worker: Trimmed | None = None
-    q: Trimmed | None = Field(
-        None,
-        description="A whole number, a task id or its first 8 characters or more, "
-        "or any part of the name, the shown arguments or an attempt's exception.",
-    )
-    date_from: Moment | None = Field(None, description="Dates apply to when a run was first seen.")
-    date_to: EndMoment | None = None
+MOST_RUNS_A_PAGE = 1000
 
 
 class RunQuery(RunFilter):
-    limit: Annotated[int, Field(ge=1, le=1000)] = 50
+    sort: Sort = Field(Sort.NEWEST, description="By `runtime` or `wait`, the longest come first.")
+    limit: Annotated[int, Field(ge=1, le=MOST_RUNS_A_PAGE)] = 50
     offset: Annotated[int, Field(ge=0, le=100_000, description="Further than this, use `cursor`.")] = 0
     cursor: str | None = None
 
@@ -49,22 +37,9 @@ class RunPage(BaseModel):
     searched_back_to: datetime | None = Field(
         description="Set when a search stopped short of the oldest run. `next_cursor` goes further back."
     )
-
-
-def filter_arguments(context: Context, wanted: RunFilter) -> list[Any]:
-    """$1 to $8 of the `matching` query."""
-    if wanted.date_from and wanted.date_to and wanted.date_from > wanted.date_to:
-        raise InvalidInput("The field date_from is later than date_to.")
-    return [
-        wanted.status,
-        wanted.task_name or None,
-        wanted.queue or None,
-        wanted.worker or None,
-        search_terms(wanted.q) if wanted.q else None,
-        wanted.date_from,
-        wanted.date_to,
-        context.settings.queue_browser_show_args,
-    ]
+    sorted_back_to: datetime | None = Field(
+        description="Set when there were too many runs to sort. Those first seen before this are left out."
+    )
 
 
 async def find_runs_by_id(context: Context, task_ids: Collection[str]) -> dict[str, Run]:
@@ -86,7 +61,10 @@ async def find_runs(context: Context, query: RunQuery) -> RunPage:
         raise InvalidInput("Give either offset or cursor, not both.")
     arguments = filter_arguments(context, query)
     cursor = _read_cursor(query.cursor)
-    if query.q:
+    is_sorted = query.sort != Sort.NEWEST
+    if is_sorted:
+        found = await sort_runs(context.database, arguments, query.sort, cursor, query.limit, query.offset)
+    elif query.q:
         found = await search_runs(context.database, query.q, arguments, cursor, query.limit, query.offset)
     else:
         found = await _list(context, arguments, cursor, query)
@@ -96,7 +74,8 @@ async def find_runs(context: Context, query: RunQuery) -> RunPage:
         total=found.total,
         total_is_estimate=found.total_is_estimate,
         next_cursor=_cursor_text(found.next) if found.next else None,
-        searched_back_to=found.searched_back_to,
+        searched_back_to=None if is_sorted else found.searched_back_to,
+        sorted_back_to=found.searched_back_to if is_sorted else None,
     )
 
 
@@ -123,6 +102,8 @@ def _read_cursor(text: str | None) -> Cursor | None:
         return None
     try:
         seen_at, task_id, passed, has_passed_ids = orjson.loads(base64.urlsafe_b64decode(text.strip() + "=="))
+        if not 0 <= passed <= LARGEST_NUMBER:
+            raise ValueError
         return Cursor(Place(parse_moment(seen_at), storable(task_id)), int(passed), bool(has_passed_ids))
     except (ValueError, TypeError, AttributeError):
         raise InvalidInput("The cursor is not one that this API gave out.") from None

@@ -11,7 +11,10 @@ from queuescope.shared.base.resources import load_queries
 # Counting stops here, and an estimate takes over.
 EXACT_TOTAL = 10_000
 # Positions among its arguments.
-SEARCH, FROM, TO = 4, 5, 6
+SEARCH, FROM, TO, REST = 4, 5, 6, 7
+_NUMBER_KEY = 2
+# Among the rest, those that no index gives in order of time.
+_UNORDERED = ("name_like", "root", "ended_from", "ended_to")
 
 queries = load_queries(__file__, "runs")
 
@@ -22,6 +25,30 @@ def matching_query(query: str) -> str:
 
 def replaced(arguments: list[Any], changes: Mapping[int, Any]) -> list[Any]:
     return [changes.get(position, value) for position, value in enumerate(arguments)]
+
+
+def in_index_order(arguments: list[Any]) -> list[Any]:
+    """Only the conditions whose runs an index gives newest first."""
+    rest = {name: value for name, value in orjson.loads(arguments[REST]).items() if name not in _UNORDERED}
+    return replaced(arguments, {SEARCH: None, REST: orjson.dumps(rest).decode()})
+
+
+def is_indexed_without_order(arguments: list[Any]) -> bool:
+    """Whether an index finds the runs that one of the other conditions leaves."""
+    rest = orjson.loads(arguments[REST])
+    if "root" in rest or (arguments[SEARCH] and arguments[SEARCH][_NUMBER_KEY]):
+        return True
+    if arguments[SEARCH]:
+        return False
+    has_prefix = not rest.get("name_like", "%").startswith("%")
+    return has_prefix or "ended_from" in rest
+
+
+async def estimate_total(database: Database, arguments: list[Any], count: int, read: int) -> int:
+    """From `count` matches among the newest `read` runs. The planner knows nothing of searched text."""
+    if not arguments[SEARCH]:
+        return max(await estimate(database, arguments), count)
+    return round(count * max(await estimate(database, in_index_order(arguments)) / read, 1))
 
 
 async def estimate(database: Database, arguments: list[Any]) -> int:
