@@ -79,6 +79,9 @@ async def test_give_back_run_now_and_a_start_during_a_pause(
 @pytest.mark.parametrize(
     "pool", ["threads", *(pytest.param(pool, marks=chaos) for pool in ("prefork", "gevent"))]
 )
+@pytest.mark.parametrize(
+    "broker_url", ["redis", pytest.param("amqp", marks=pytest.mark.chaos)], indirect=True
+)
 async def test_auto_give_back_relieves_only_matching_queues_and_skips_a_busy_neighbour(
     broker_url, pool, stack, start_worker, producer, tmp_path
 ):

@@ -22,6 +22,9 @@ def arguments_of(event):
 
 @pytest.mark.pools
 @pytest.mark.parametrize("pool", POOLS)
+@pytest.mark.parametrize(
+    "broker_url", ["redis", pytest.param("amqp", marks=pytest.mark.chaos)], indirect=True
+)
 async def test_whole_messages_and_notes_reach_queuescope_alone(
     broker_url, pool, start_worker, producer, tap, connect, tmp_path
 ):
