@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import asyncpg
 import msgpack
+from structlog.testing import capture_logs
 
 from bench.stream import QUEUES, TASK_NAMES, WORKERS
 from bench.systems import query
@@ -16,7 +17,7 @@ from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.protocol.events import FAILED, RECEIVED, SENT, STARTED, SUCCEEDED
-from queuescope.shared.runs.segments import FULL_RUNS, KINDS, seal_full_segments
+from queuescope.shared.runs.segments import FEW_RUNS, FULL_RUNS, KINDS, seal_full_segments
 
 _queries = load_queries(__file__, "seed")
 _BEGUN = (SENT, RECEIVED, STARTED)
@@ -32,7 +33,8 @@ def _segment_ends(runs, share):
     """Where the sampler would have sealed a kind that has this share of the runs. The last stays open."""
     ends = [0]
     while ends[-1] < runs:
-        ends.append(min(ends[-1] + round(max(FULL_RUNS / share, ends[-1] / 15)), runs))
+        by_size, by_age = max(FULL_RUNS / share, ends[-1] / 15), max(FEW_RUNS / share, runs * 2 / 7)
+        ends.append(min(ends[-1] + round(min(by_size, by_age)) + 1, runs))
     return ends
 
 
@@ -94,7 +96,7 @@ async def _seed_figures(database, end, weight):
 
 async def seed_schema_5(database_url, runs):
     async with Database(database_url) as database:
-        with patch.object(migrate, "MIGRATIONS", migrate.MIGRATIONS[:5]):
+        with patch.object(migrate, "MIGRATIONS", migrate.MIGRATIONS[:5]), capture_logs():
             await migrate.migrate(database)
     drawn = (1, runs, runs, now(), TASK_NAMES, QUEUES, WORKERS, [False, True])
     await _fill(database_url, "runs", _queries["of_schema_5"], *drawn)
