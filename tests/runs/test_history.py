@@ -26,6 +26,7 @@ from tests.support.events import event, received, sent, store, whole_run
 from tests.support.postgres import PASSWORD
 
 DAY = 86_400
+SHOWN = '{"shows_waiting_args": true}'
 NOW = time.time()
 
 
@@ -159,12 +160,12 @@ async def test_hot_queries_use_their_indexes(database):
         }
 
     async def listed(status=None, name=None, queue=None, worker=None):
-        filters = (status, name, queue, worker, None, None, None, True)
+        filters = (status and [status], name, queue, worker, None, None, None, SHOWN)
         return await used(matching_query(queries["page"]), *filters, None, None, 51, 0, 100)
 
     async def searched(terms):
         return await used(
-            matching_query(queries["some"]), None, None, None, None, terms, None, None, True, 100
+            matching_query(queries["some"]), None, None, None, None, terms, None, None, SHOWN, 100
         )
 
     assert await used(queries["by_id"], [id_of(5)]) == {"_pkey"}

@@ -25,10 +25,10 @@ def _split(value: Any) -> Any:
 
 Trimmed = Annotated[str, AfterValidator(str.strip), Field(max_length=500)]
 Statuses = Annotated[
-    list[Status],
+    list[Status] | None,
     Field(min_length=1),
     BeforeValidator(_split),
-    AfterValidator(lambda statuses: list(dict.fromkeys(statuses))),
+    AfterValidator(lambda statuses: statuses and list(dict.fromkeys(statuses))),
 ]
 
 
@@ -38,7 +38,7 @@ class Dates(Choice):
 
 
 class RunFilter(Input):
-    status: Statuses | None = Field(None, description="One or several, repeated or with commas between.")
+    status: Statuses = Field(None, description="One or several, repeated or with commas between.")
     task_name: Trimmed | None = Field(
         None, description="A whole name, or a pattern in which `*` is any text."
     )
