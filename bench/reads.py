@@ -21,6 +21,7 @@ from tests.support.services import ADMIN_TOKEN
 from tests.support.workers import Worker, make_producer
 
 WAITING = 10_000
+WORKER = "bench@test"
 PEER_RUNS = 1_000_000
 BESIDE_PEER = {
     "Queue list": "/api/queues",
@@ -38,7 +39,8 @@ def every_read(task_id, operation_id):
     names = {"name": "mail", "task_id": task_id, "operation_id": operation_id}
     needs = {"/queue": "?name=mail", "/task": f"?id={task_id}", "/operation": f"?id={operation_id}"}
     paths = [
-        each.path.format_map(names) + needs.get(each.path, "")
+        each.path.replace("/workers/{name}", f"/workers/{WORKER}").format_map(names)
+        + needs.get(each.path, "")
         for each in ENDPOINTS
         if each.method == "GET" and each.role and set(each.path_model.model_fields) <= set(names)
     ]
@@ -66,8 +68,11 @@ def time_routes(requests, paths):
     """The first call counts apart, since pages and scrapes share their readings for a few seconds."""
     for path in paths:
         began = time.perf_counter()
-        requests.get(path)
+        status = requests.send(path)[0].status
         first_ms = (time.perf_counter() - began) * 1000
+        if 400 <= status < 500:
+            yield f"`{path}` (not timed: it answers {status} here)", None, 0
+            continue
         yield f"`{path}`", first_ms, median_ms(partial(requests.get, path), most=15, seconds=1)
 
 
@@ -112,7 +117,7 @@ def run(postgres, runs):
             asyncio.run(seed_history(database_url, runs - WAITING))
         system = stack.enter_context(Queuescope(redis.url, database_url, postgres))
         if runs:
-            with Worker(redis.url, concurrency=2), system.start("api") as api:
+            with Worker(redis.url, WORKER, concurrency=2), system.start("api") as api:
                 time_reads(postgres, system, redis, api, runs)
         return ingest_rate(system, redis)
 
