@@ -18,7 +18,7 @@ class Clinic:
 
     async def findings(self):
         answer = await self.api.get("/api/doctor")
-        assert answer["reason"] is None
+        assert answer["reason"] is None or answer["unchecked"]
         self.ever |= {finding["key"]: finding for finding in answer["findings"]}
         return answer
 

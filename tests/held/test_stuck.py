@@ -79,7 +79,7 @@ async def test_restoring_while_workers_consume_runs_each_task_once(
     redis_server, stack, start_worker, producer
 ):
     url, client = redis_server.url, redis_server.client()
-    api, app = await stack(url), producer(url)
+    api, app = await stack(url, worker_silence_seconds=600), producer(url)
     first = await start_worker(url, name="same", config={"worker_prefetch_multiplier": 60})
     await wait_for_report(api, first)
     app.send_task("tasks.sleep", (600,))

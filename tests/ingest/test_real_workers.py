@@ -41,10 +41,10 @@ async def test_every_way_that_a_task_can_end(broker_url, stack, start_worker, pr
             {"status": "failed", "exception_type": "TimeLimitExceeded"},
         ),
         # These two send no last event.
-        (send("tasks.ignore"), {"status": "lost"}),
-        (send("tasks.reject", (True,)), {"status": "lost"}),
+        (send("tasks.ignore"), {"status": "unknown"}),
+        (send("tasks.reject", (True,)), {"status": "unknown"}),
         # RabbitMQ drops an expired message without a word.
-        (expired, {"status": "revoked" if broker_url.startswith("redis") else "lost"}),
+        (expired, {"status": "revoked" if broker_url.startswith("redis") else "unknown"}),
     ]
     for task, fields in expected:
         await wait_for_run(api, task.id, **fields)

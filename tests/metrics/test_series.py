@@ -94,10 +94,16 @@ async def test_what_is_unknown_has_no_series_and_no_backlog(redis_server, stack,
 
     held = ("queuescope_queue_running", "queuescope_findings", "queuescope_incidents_open")
     assert await totals("celery_queue_length", "queuescope_sampler_up", *held) == [2, 0, None, None, None]
-    assert (await api.request("GET", backlog)).status == 503
+    bound = await api.get(backlog)
+    assert (bound["running"], bound["outstanding"], bound["is_lower_bound"]) == (None, 2, True)
+    assert (await api.request("GET", "/api/queues/empty/backlog")).status == 503
     await api.start("sampler")
-    known = await wait_until(lambda: api.get(backlog))
-    assert known == {"ready": 2, "reserved": 0, "running": 0, "outstanding": 2}
+
+    async def is_exact():
+        exact = {"is_lower_bound": False, "reason": None}
+        return await api.get(backlog) == {"ready": 2, "reserved": 0, "running": 0, "outstanding": 2} | exact
+
+    await wait_until(is_exact)
 
     proxy.refuse()
     proxy.drop_connections()

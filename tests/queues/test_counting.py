@@ -23,6 +23,8 @@ async def test_prefetched_work_is_counted(broker_url, stack, start_worker, produ
         "running": 2,
         "reserved": 6,
         "outstanding": 8,
+        "is_lower_bound": False,
+        "reason": None,
     }
 
     async def the_worker_says_so_too():
@@ -51,6 +53,14 @@ async def test_a_silent_worker_is_unknown_not_idle(broker_url, stack, start_work
     queue = await wait_for_queue(api, "celery", running=None)
     assert "did not answer" in queue["unknown"]["running"]
     assert (await api.request("GET", "/api/queues/celery/backlog")).status == 503
+    producer(broker_url).send_task("tasks.add", (1, 2))
+    if broker_url.startswith("amqp"):
+        # The broker deals messages out to a busy worker until its window is full.
+        for _ in range(4):
+            producer(broker_url).send_task("tasks.add", (1, 2))
+    bound = await wait_until(lambda: api.get("/api/queues/celery/backlog"))
+    assert bound["is_lower_bound"] and bound["outstanding"] >= bound["ready"] >= 1
+    assert "did not answer" in bound["reason"]
 
     await asyncio.to_thread(worker.kill)
     await wait_for_queue(api, "celery", running=0)

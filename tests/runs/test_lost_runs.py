@@ -1,48 +1,147 @@
-import asyncio
-import time
+"""Verdicts on real workers, against what really ran."""
 
-from tests.support.events import event, publish, sent
+import asyncio
+import signal
+
+import kombu
+import pytest
+
+from tests.support.unacked import entries_by_id, wait_for_report
 from tests.support.waiting import wait_until
 
-
-async def statuses(api):
-    return {run["task_id"]: run["status"] for run in (await api.get("/api/tasks"))["items"]}
+SILENCE_SECONDS = 2
 
 
-async def wait_for_status(api, task_id, status):
-    async def has_it():
-        return (await statuses(api)).get(task_id) == status
-
-    await wait_until(has_it, timeout=40)
+async def runs_of(api):
+    return {run["task_id"]: run for run in (await api.get("/api/tasks"))["items"]}
 
 
-async def test_only_what_is_nowhere_is_lost(broker_url, stack, start_worker, producer, tmp_path):
-    api = await stack(broker_url, worker_silence_seconds=3)
-    doomed, _ = await asyncio.gather(
-        start_worker(broker_url, queues="doomed"), start_worker(broker_url, queues="busy")
+async def wait_for_statuses(api, expected):
+    async def match():
+        runs = await runs_of(api)
+        assert {task_id: runs.get(task_id, {}).get("status") for task_id in expected} == expected
+        return runs
+
+    return await wait_until(match, timeout=60)
+
+
+async def wait_for_finding(api, kind, worker):
+    async def found():
+        findings = (await api.get("/api/doctor"))["findings"]
+        return [each for each in findings if (each["kind"], each["worker"]) == (kind, worker.hostname)]
+
+    return (await wait_until(found, timeout=60))[0]
+
+
+async def wait_for_running(api, *workers):
+    async def listed():
+        running = {each["name"] for each in (await api.get("/api/workers"))["workers"] if each["running"]}
+        return running >= {worker.hostname for worker in workers}
+
+    await wait_until(listed, timeout=60)
+
+
+async def test_only_a_proven_death_makes_a_run_lost(broker_url, stack, start_worker, producer, tmp_path):
+    api = await stack(broker_url, worker_silence_seconds=SILENCE_SECONDS)
+    workers = doomed, leaving, solo, mute = await asyncio.gather(
+        start_worker(broker_url, queues="doomed"),
+        start_worker(broker_url, queues="leaving"),
+        start_worker(broker_url, queues="solo", pool="solo"),
+        start_worker(broker_url, queues="mute", config={"worker_send_task_events": False}),
     )
-    send, gate = producer(broker_url).send_task, (str(tmp_path / "gate"),)
-    killed = send("tasks.block", gate, queue="doomed")
-    safe = {
-        send("tasks.add_limited", (1, 2), queue="busy").id: "succeeded",
-        send("tasks.add_limited", (1, 2), queue="busy").id: "queued",
-        send("tasks.block", gate, queue="busy").id: "started",
-        send("tasks.add", (1, 2), queue="busy").id: "queued",
-        send("tasks.add", (1, 2), queue="busy", countdown=600).id: "queued",
-        send("tasks.add", (1, 2), queue="unserved").id: "queued",
-    }
-    publish(broker_url, [sent("never arrived", time.time(), queue="busy")])
+    for worker in workers:
+        await wait_for_report(api, worker)
+    gate = tmp_path / "gate"
 
-    async def worker_is_known():
-        return any(
-            w["name"] == doomed.hostname and w["running"] for w in (await api.get("/api/workers"))["workers"]
-        )
+    def send(name, queue, *args, **options):
+        return producer(broker_url).send_task(f"tasks.{name}", args, queue=queue, **options).id
 
-    await wait_until(worker_is_known)
+    ignored, unreported, foreign = (
+        send("ignore", "doomed"),
+        send("add", "mute", 1, 2),
+        send("add", "go", 1, 2),
+    )
+    killed, finishing, busy = (send("block", queue, str(gate)) for queue in ("doomed", "leaving", "solo"))
+    first_limited, limited = (send("add_limited", "mute", 1, 2) for _ in range(2))
+    waiting = [limited, busy, send("add", "mute", 1, 2, countdown=600), send("add", "unserved", 1, 2)]
+    with kombu.Connection(broker_url) as connection:
+        # As a worker in another language does, which sends no events and answers no question.
+        assert connection.default_channel.basic_get("go", no_ack=True)
+    await wait_for_running(api, doomed, leaving)
+    leaving.send_signal(signal.SIGTERM)
+    await wait_for_statuses(api, {ignored: "unknown"})
+    # It dies last, so once it counts as dead the others have been silent for longer.
     await asyncio.to_thread(doomed.kill)
-    await wait_for_status(api, killed.id, "lost")
-    await wait_for_status(api, "never arrived", "lost")
-    assert await statuses(api) == safe | {killed.id: "lost", "never arrived": "lost"}
 
-    publish(broker_url, [event("succeeded", killed.id, time.time(), runtime=1)])
-    await wait_for_status(api, killed.id, "succeeded")
+    ended = dict.fromkeys([ignored, unreported, foreign], "unknown")
+    runs = await wait_for_statuses(
+        api, ended | {killed: "lost", finishing: "started"} | dict.fromkeys(waiting, "queued")
+    )
+    assert f"{doomed.hostname} died" in runs[killed]["reason"]
+    assert "Ignore" in runs[ignored]["reason"]
+    assert f"{mute.hostname} sends no task events" in runs[unreported]["reason"]
+    assert (mute.executions, solo.executions) == ([unreported, first_limited], [busy])
+    stranded = await wait_for_finding(api, "stranded_runs", leaving)
+    assert [task["task_id"] for task in stranded["evidence"]["tasks"]] == [finishing]
+    online = {each["name"]: each["online"] for each in (await api.get("/api/workers"))["workers"]}
+    assert [online[worker.hostname] for worker in workers] == [False, False, None, True]
+
+    # The one that is held back is known on Redis, and on RabbitMQ is at least no false zero.
+    backlog = await api.request("GET", "/api/queues/mute/backlog")
+    assert backlog.body["outstanding"] == 1 if broker_url.startswith("redis") else backlog.status == 503
+    answer = await api.post("/api/tasks/cancel-bulk", {"task_ids": [foreign, killed], "dry_run": True})
+    assert (answer["matched"], answer["skipped_finished"]) == (1, 1)
+
+    gate.touch()
+    await wait_for_statuses(api, {finishing: "succeeded", busy: "succeeded"})
+
+
+async def test_a_worker_that_restarts_under_its_name_has_died_unless_it_said_goodbye(
+    redis_url, stack, start_worker, producer, tmp_path
+):
+    api, app = await stack(redis_url, worker_silence_seconds=SILENCE_SECONDS), producer(redis_url)
+    workers = _crashed, evicted = await asyncio.gather(
+        *(start_worker(redis_url, queues=each) for each in "ab")
+    )
+    for worker in workers:
+        await wait_for_report(api, worker)
+    running = [app.send_task("tasks.block", (str(tmp_path / "gate"),), queue=each).id for each in "ab"]
+    held = [app.send_task("tasks.add", (1, 2), queue=each).id for each in "ab"]
+    await wait_for_running(api, *workers)
+    evicted.send_signal(signal.SIGTERM)
+
+    async def said_goodbye():
+        return not all(each["online"] for each in (await api.get("/api/workers"))["workers"])
+
+    await wait_until(said_goodbye)
+    for worker in workers:
+        await asyncio.to_thread(worker.kill)
+    await asyncio.gather(*(asyncio.to_thread(worker.start) for worker in workers))
+
+    await wait_for_statuses(api, {running[0]: "lost", running[1]: "started"} | dict.fromkeys(held, "queued"))
+    findings = [await wait_for_finding(api, "orphaned_messages", worker) for worker in workers]
+    assert [(each["severity"], each["evidence"]["tasks"][0]["task_id"]) for each in findings] == [
+        ("critical", held[0]),
+        ("warning", held[1]),
+    ]
+    await wait_for_finding(api, "stranded_runs", evicted)
+    entries = await entries_by_id(api)
+    assert [entries[each]["state"] for each in held] == ["orphaned", "unknown"]
+    for queue in "ab":
+        assert (await api.post(f"/api/queues/{queue}/purge", {"dry_run": True}))["still_held"] == 1
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("pool", ["solo", "gevent", "threads"])
+async def test_a_killed_worker_of_any_pool_goes_offline(
+    broker_url, pool, stack, start_worker, producer, tmp_path
+):
+    api = await stack(broker_url, worker_silence_seconds=SILENCE_SECONDS)
+    worker = await start_worker(broker_url, pool=pool, concurrency=2)
+    await wait_for_report(api, worker)
+    task_id = producer(broker_url).send_task("tasks.block", (str(tmp_path / "gate"),)).id
+    await (wait_until(lambda: worker.executions) if pool == "solo" else wait_for_running(api, worker))
+    await asyncio.to_thread(worker.kill)
+    # A solo worker reports a start only after the task, so nothing says that it had this one.
+    await wait_for_statuses(api, {task_id: "unknown" if pool == "solo" else "lost"})
+    assert [each["online"] for each in (await api.get("/api/workers"))["workers"]] == [False]

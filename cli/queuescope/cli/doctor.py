@@ -28,7 +28,8 @@ _COLOURS = {"critical": "red", "warning": "yellow"}
 def doctor(client: Client, as_json: bool, queue: str | None, **options: float | None) -> None:
     """Say why tasks wait, and how to fix it.
 
-    Exits with 1 when there are findings, and with 2 when it could not check or predict.
+    Exits with 1 when there are findings, and with 2 when it found none but could not check everything, or
+    could not predict.
     """
     body = {name: value for name, value in options.items() if value is not None}
     try:

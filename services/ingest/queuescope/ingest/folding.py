@@ -9,6 +9,7 @@ from typing import Any
 import zstandard
 
 from queuescope.ingest.batch import CALL, ERRORS, NAMING, RESULT, ROUTE, STEPS, Batch, News, WorkerSigns
+from queuescope.ingest.clocks import Clocks
 from queuescope.ingest.queue_inference import QueueInference
 from queuescope.shared.base.masking import ARGUMENT_LIMIT, displayable
 from queuescope.shared.protocol.events import (
@@ -49,7 +50,8 @@ _common_label: Callable[[object], str] = lru_cache(maxsize=8192)(label)
 
 
 class BatchBuilder:
-    def __init__(self, *, store_args: bool) -> None:
+    def __init__(self, *, store_args: bool, clocks: Clocks | None = None) -> None:
+        self._clocks = clocks
         self.routes = Routes()
         self.inference = QueueInference()
         self._store_args = store_args
@@ -129,6 +131,8 @@ class BatchBuilder:
                 route = (at, self.routes.queue_for(exchange, routing_key, event.get("queue")) or "")
                 if route > news[ROUTE]:
                     news[ROUTE] = route
+                if self._clocks:
+                    self._clocks.note_sending(task_id, at)
             if not news[CALL] or at > news[CALL][AT]:
                 news[CALL] = (at, event)
             news[NAMING] = naming
@@ -139,6 +143,8 @@ class BatchBuilder:
                 news[RESULT] = (at, event.get("result"))
         elif kind != STARTED:
             kind, number = _note_trouble(news, event, at, kind)
+        elif self._clocks:
+            number = self._clocks.mark_of_start(task_id, worker, at)
         news[STEPS].append((at, kind, retries, worker, number))
         if is_new:
             runs[task_id] = news
@@ -153,7 +159,9 @@ class BatchBuilder:
         kind = event["type"]
         online, offline = at * (kind == "worker-online"), at * (kind == "worker-offline")
         signs = WorkerSigns(time.time(), online, at - offline, offline, label(event.get("sw_ver") or ""))
-        self._batch.note_worker(label(event["hostname"]), signs)
+        self._batch.note_worker(name := label(event["hostname"]), signs)
+        if self._clocks:
+            self._clocks.note_heartbeat(name, at)
 
 
 def _note_trouble(news: News, event: dict[str, Any], at: float, kind: int) -> tuple[int, float]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from queuescope.ingest.batch import News
 from queuescope.ingest.tallying import Standing, Tallies, tally_change
-from queuescope.shared.protocol.events import RECEIVED, SENT, SUCCEEDED
+from queuescope.shared.protocol.events import RECEIVED, SENT, STARTED, SUCCEEDED
 from queuescope.shared.runs.attempts import attempts_of
 from queuescope.shared.runs.errors import unwrapped
 from queuescope.shared.runs.progress import follow
@@ -34,7 +34,9 @@ def merge(task_id: str, news: News, stored: Row | None, tallies: Tallies) -> Row
     _, since, until = known.forgotten
     if until:
         new_steps = [step for step in new_steps if not since <= step[AT] <= until]
-    steps = sorted({*known.steps, *new_steps})
+    distinct = {*known.steps, *new_steps}
+    # Of two replicas that read one start, only one may have known that its clock was off.
+    steps = sorted(distinct - {(*step[:4], 0.0) for step in distinct if step[KIND] == STARTED and step[4]})
     errors = known.errors
     if new_errors:
         errors = sorted(

@@ -7,6 +7,7 @@ import socket
 from contextlib import suppress
 
 from queuescope.ingest.batch import Batch
+from queuescope.ingest.clocks import Clocks
 from queuescope.ingest.folding import BatchBuilder
 from queuescope.ingest.writer import Writer
 from queuescope.shared.base.database import Database
@@ -42,7 +43,7 @@ class IngestService:
         self._database = database
         self._broker = broker
         self._id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
-        self._builder = BatchBuilder(store_args=settings.store_args)
+        self._builder = BatchBuilder(store_args=settings.store_args, clocks=Clocks(self._is_caught_up))
         self._writer = Writer(database)
         self._topology: Topology | None = None
         self._source: EventSource | None = None
@@ -73,6 +74,10 @@ class IngestService:
                     await self._source.run()
             finally:
                 await self._leave()
+
+    def _is_caught_up(self) -> bool:
+        lag_seconds = self._source.lag_seconds if self._source else None
+        return lag_seconds is not None and lag_seconds < 2
 
     async def _prepare_intake(self) -> Intake[Batch]:
         while True:

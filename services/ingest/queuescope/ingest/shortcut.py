@@ -14,6 +14,7 @@ from queuescope.shared.protocol.events import RECEIVED, SENT, STARTED, SUCCEEDED
 from queuescope.shared.runs.number_keys import number_keys
 from queuescope.shared.runs.rows import INFERRED_AT, Row
 from queuescope.shared.runs.stamps import START_OF_2000
+from queuescope.shared.runs.steps import CLOCKS_DIFFER_SECONDS
 
 _pack = msgpack.Packer().pack
 _new_row = tuple.__new__
@@ -55,7 +56,7 @@ def merge_simple(task_id: str, news: News, stored: Row | None, tallies: Tallies)
             sent = at
         elif kind == RECEIVED and host and not (received or retries or number):
             received, worker = at, host
-        elif kind == STARTED and host == worker and not started:
+        elif kind == STARTED and host == worker and not (started or number):
             started = at
         elif kind == SUCCEEDED and host == worker and started and not finished:
             finished, runtime = at, number or None
@@ -64,6 +65,8 @@ def merge_simple(task_id: str, news: News, stored: Row | None, tallies: Tallies)
     if finished and queue and named_at != (sent or INFERRED_AT):
         return None
     if started and sent:
+        if started < sent - CLOCKS_DIFFER_SECONDS:
+            return None
         wait = started - sent if started > sent else 0.0
         buffer_wait = min(wait, started - received)
     first_seen_at = round(steps[0][0] * 1e6) - START_OF_2000

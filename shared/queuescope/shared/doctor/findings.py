@@ -19,6 +19,8 @@ Kind = Literal[
     "eta_hoarding",
     "eta_beyond_visibility_timeout",
     "orphaned_messages",
+    "stranded_runs",
+    "clock_skew",
     "eviction_risk",
     "events_disabled",
     "transport_mismatch",
@@ -33,9 +35,9 @@ class Fix(BaseModel):
     command: str | None = Field(None, description="Lines for a shell.")
     cost: str
     first_aid: bool = Field(False, description="It relieves the present case and leaves the cause.")
-    action: Literal["give_back", "grow_pool", "restore_orphans", "enable_events"] | None = Field(
-        None, description="Set when Queuescope can do this itself."
-    )
+    action: (
+        Literal["give_back", "grow_pool", "restore_orphans", "restore_unknown", "enable_events"] | None
+    ) = Field(None, description="Set when Queuescope can do this itself.")
     slots: int | None = Field(None, description="How many `grow_pool` should add.")
 
 

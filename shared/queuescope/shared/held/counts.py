@@ -25,7 +25,7 @@ def count_taken(seen: Observation, silence_seconds: float) -> tuple[dict[str, Ta
         for part in reported:
             by_queue = report.count_by_queue(part)
             counts.update({(queue, part): count for queue, count in (by_queue or {}).items() if queue})
-            if by_queue is None or None in by_queue:
+            if by_queue is None or None in by_queue or (part == "reserved" and not report.lists_limited):
                 consumed = report.tracking.queues if report.tracking else report.queue_names
                 doubted = [None] if report.queues is None else consumed
                 doubts |= {(queue, part): _why_unknown(name, report) for queue in doubted}
@@ -38,6 +38,7 @@ def count_taken(seen: Observation, silence_seconds: float) -> tuple[dict[str, Ta
         return Taken(
             **{part: None if reasons[part] else counts[queue or "", part] for part in _PARTS},
             reason=next(filter(None, reasons.values()), None),
+            at_least=counts[queue or "", "reserved"] + counts[queue or "", "running"],
             workers=consumers.get(queue or "", []),
         )
 
@@ -48,6 +49,8 @@ def count_taken(seen: Observation, silence_seconds: float) -> tuple[dict[str, Ta
 def _why_unknown(name: str, report: WorkerReport) -> str:
     if report.unlisted_reason:
         return f"{name}: {report.unlisted_reason}"
+    if not report.lists_limited:
+        return f"{name} may hold rate-limited tasks, which only its events would show."
     return f"The reply of {name} was missing or unreadable."
 
 

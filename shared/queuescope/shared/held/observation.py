@@ -30,6 +30,14 @@ class Observation:
     def silent(self) -> list[Worker]:
         return [worker for worker in self.workers if worker.name not in self.poll.reports]
 
+    def unheard_consumers(self, queue: str) -> int | None:
+        """How many of the queue's consumers did not answer. None where the broker does not count them."""
+        depth = self.depths.get(queue)
+        if depth is None or (depth.consumers is None and depth.exists is not False):
+            return None
+        answered = sum(queue in report.queue_names for report in self.poll.reports.values())
+        return max((depth.consumers or 0) - answered, 0)
+
     def silent_seconds(self, worker: Worker) -> float:
         """How long the worker has been silent while it was being asked."""
         return min(worker.silent_seconds, (self.began_at - self.polling_since).total_seconds())

@@ -5,22 +5,26 @@ shutdown all hold messages unseen. So a message is orphaned only on proof that i
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
 from queuescope.shared.brokers.ports.unacked import Unacked
+from queuescope.shared.held.departures import (
+    HEARTBEAT_SECONDS,
+    Departure,
+    Departures,
+    Fate,
+    fate_of,
+    started_after,
+)
 from queuescope.shared.protocol.events import RECEIVED, STARTED
+from queuescope.shared.protocol.messages import LATEST_EPOCH_SECONDS
 from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
 from queuescope.shared.runs.ingest_status import IngestStatus
 from queuescope.shared.workers.reports import Worker, WorkerReport
-
-# Celery's heartbeats come every 2 s.
-_HEARTBEAT_SECONDS = 5
-# Uptime is rounded, and a reply is stored only once the whole poll is over.
-_UPTIME_ERROR_SECONDS = 4
 
 
 class UnackedState(StrEnum):
@@ -55,6 +59,7 @@ class Evidence:
     polling_since: datetime | None
     silence_seconds: float
     ingest: IngestStatus
+    departures: Departures = field(default_factory=Departures)
 
     @cached_property
     def by_name(self) -> dict[str, Worker]:
@@ -79,6 +84,43 @@ class Evidence:
                 verdict = Verdict(state, f"{name} {does}.", name)
                 listed |= {task.task_id: verdict for task in getattr(report, part) or ()}
         return listed
+
+    def is_live(self, worker: Worker) -> bool:
+        if worker.name in self.replied:
+            return True
+        if worker.said_goodbye or worker.heard_at is None:
+            return False
+        unheard_seconds = (self.polled_at - worker.heard_at).total_seconds()
+        return unheard_seconds < min(HEARTBEAT_SECONDS, self.silence_seconds)
+
+    @cached_property
+    def departed(self) -> list[Departure]:
+        silent = (Departure(worker=worker) for worker in self.workers if not self.is_live(worker))
+        return [*self.departures.predecessors, *silent]
+
+    def departure(self, name: str, at: datetime) -> Departure | None:
+        """The process that had the name at a time by its own clock, if it is known and has fallen silent."""
+        if predecessor := self.departures.predecessor(name, at):
+            return predecessor
+        worker = self.by_name.get(name)
+        if worker is None or self.is_live(worker) or came_back_after(worker, at):
+            return None
+        return Departure(worker=worker)
+
+    def asked_seconds(self, departure: Departure) -> float | None:
+        """How long it has been silent while it was being asked."""
+        if self.polling_since is None:
+            return None
+        return (self.polled_at - max(departure.last_sign_at, self.polling_since)).total_seconds()
+
+    def fate(self, departure: Departure) -> Fate:
+        return fate_of(
+            departure,
+            is_disconnected=departure.key in self.departures.disconnected,
+            asked_seconds=self.asked_seconds(departure),
+            limit=self.silence_seconds,
+            ingest=self.ingest,
+        )
 
 
 def receipt_for(entry: Unacked, steps: Iterable[tuple[float, int, int, str, float]]) -> Receipt | None:
@@ -109,15 +151,19 @@ def judge(entry: Unacked, receipt: Receipt | None, evidence: Evidence) -> Verdic
             "No worker lists it, and no event says which one took it. "
             "Events may be off, or a solo worker may be busy with it.",
         )
-    name = receipt.worker
+    name, taken_at = (
+        receipt.worker,
+        datetime.fromtimestamp(min(max(entry.taken_at, 0), LATEST_EPOCH_SECONDS), UTC),
+    )
     worker = evidence.by_name.get(name)
-    if worker is None:
+    if departure := evidence.departure(name, taken_at):
+        has_died, fact = evidence.fate(departure)
+        state = UnackedState.ORPHANED if has_died else UnackedState.UNKNOWN
+    elif worker is None:
         state, fact = UnackedState.UNKNOWN, "took it, and has sent neither a heartbeat nor a reply lately"
-    elif _started_after(worker, entry.taken_at):
+    elif came_back_after(worker, taken_at):
         state = UnackedState.UNKNOWN
         fact = "has restarted or reconnected since it took it. Its old process may be dead or still finishing"
-    elif not _is_live(worker, evidence):
-        state, fact = _judge_silence(worker, evidence)
     elif receipt.started:
         state, fact = UnackedState.RUNNING, "is alive and has started it"
     else:
@@ -128,47 +174,9 @@ def judge(entry: Unacked, receipt: Receipt | None, evidence: Evidence) -> Verdic
     return Verdict(state, f"{name} {fact}.", name)
 
 
-def _started_after(worker: Worker, taken_at: float) -> bool:
-    if worker.online_at and worker.online_at.timestamp() > taken_at:
-        return True
-    uptime = worker.report.uptime_seconds if worker.report else None
-    if uptime is None or worker.replied_at is None:
-        return False
-    return worker.replied_at.timestamp() - uptime - _UPTIME_ERROR_SECONDS > taken_at
-
-
-def _is_live(worker: Worker, evidence: Evidence) -> bool:
-    if worker.name in evidence.replied:
-        return True
-    if worker.said_goodbye or worker.heard_at is None:
-        return False
-    unheard_seconds = (evidence.polled_at - worker.heard_at).total_seconds()
-    return unheard_seconds < min(_HEARTBEAT_SECONDS, evidence.silence_seconds)
-
-
-def _judge_silence(worker: Worker, evidence: Evidence) -> tuple[UnackedState, str]:
-    unknown, limit = UnackedState.UNKNOWN, evidence.silence_seconds
-    if worker.said_goodbye:
-        return unknown, "said goodbye. It may still be finishing its tasks, or may have been killed since"
-    if worker.may_be_solo:
-        return unknown, "is silent, but may have a solo pool, which is silent whenever it is busy"
-    if worker.heard_at is None:
-        return unknown, "is silent, but sends no heartbeats, so it would not announce a warm shutdown either"
-    if evidence.polling_since is None:
-        return unknown, "is silent, but the sampler is not polling, so its silence proves nothing"
-    last_sign = max(worker.heard_at, worker.replied_at or worker.heard_at)
-    if (evidence.polled_at - max(last_sign, evidence.polling_since)).total_seconds() < limit:
-        return unknown, f"has stopped answering. It counts as dead after {limit:g} s of unanswered polls"
-    goodbye_by = last_sign + timedelta(seconds=min(_HEARTBEAT_SECONDS, limit))
-    if _may_have_missed_events(evidence.ingest, last_sign, goodbye_by):
-        return unknown, "is silent, but events were missed just as it fell silent, perhaps its goodbye"
-    return UnackedState.ORPHANED, f"never said goodbye, and has been silent for over {limit:g} s"
-
-
-def _may_have_missed_events(ingest: IngestStatus, since: datetime, until: datetime) -> bool:
-    if ingest.stored_until is None or ingest.stored_until < until:
-        return True
-    return any(gap.start < until and (gap.end is None or gap.end > since) for gap in ingest.gaps)
+def came_back_after(worker: Worker, at: datetime) -> bool:
+    """Whether it restarted or reconnected after a time by its own clock."""
+    return bool(worker.online_at and worker.online_at > at) or started_after(worker, at)
 
 
 def shortest_visibility_timeout(reports: Iterable[WorkerReport], otherwise: float) -> float:

@@ -22,6 +22,8 @@ class Taken(BaseModel):
     delayed: int | None = 0
     # Why a count is None.
     reason: str | None = None
+    # The reserved and running tasks that are known, also when those counts are not.
+    at_least: int = 0
     workers: list[str] = []
 
     @property

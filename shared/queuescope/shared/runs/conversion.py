@@ -22,7 +22,7 @@ PIECE_RUNS = 2_000
 _TABLE = "unconverted_runs"
 _BEFORE_ALL = -(2**63)
 _OLD_REASONS = {
-    "lost": "It was found neither on the broker nor with a worker.",
+    "unknown": "An earlier version called it lost, without proof. It may have run.",
     "revoked": "removed from its queue",
 }
 
@@ -75,6 +75,8 @@ async def _convert_piece(connection: Connection, store: RunStore, since: Stamp) 
 
 
 def converted(old: Row) -> Row:
+    if old.status == "lost" and not old.reason:
+        old = old._replace(status="unknown")
     if old.marked_at and not old.reason:
         old = old._replace(reason=_OLD_REASONS.get(old.status))
     history = history_of(old)

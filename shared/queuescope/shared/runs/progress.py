@@ -3,9 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from queuescope.shared.protocol.events import EVENT_NAMES, FAILED, REQUEUED, RETRIED, REVOKED, SUCCEEDED
+from queuescope.shared.protocol.events import (
+    EVENT_NAMES,
+    FAILED,
+    REQUEUED,
+    RETRIED,
+    REVOKED,
+    STARTED,
+    SUCCEEDED,
+)
 from queuescope.shared.runs.attempts import Attempt
-from queuescope.shared.runs.steps import AT, KIND, REVOKE_REASONS, Error, History, Step
+from queuescope.shared.runs.steps import AT, CLOCKS_DIFFER_SECONDS, KIND, REVOKE_REASONS, Error, History, Step
 
 UNFINISHED = ("queued", "started", "retried")
 # A task that retries for ever keeps its first attempt, and this many of the latest.
@@ -56,6 +64,10 @@ def waits(attempt: Attempt) -> tuple[float | None, float | None]:
     """From being due to starting, and the part of that in the worker's buffer."""
     started, sent, received = attempt.started_at, attempt.sent_at, attempt.received_at
     if not (started and sent):
+        return None, None
+    if started < sent - CLOCKS_DIFFER_SECONDS or any(
+        step[KIND] == STARTED and step[4] for step in attempt.steps
+    ):
         return None, None
     wait = max(round(started - max(sent, attempt.eta or 0), 6), 0.0)
     return wait, min(wait, max(round(started - received, 6), 0.0)) if received else None

@@ -156,6 +156,7 @@ def make_row(
         and received
         and started
         and finished
+        and (wait is not None or not sent)
         and (not queue or queue_named_at == (sent or INFERRED_AT))
         and (first_seen_at, last_event_at) == (stamp(history.steps[0][AT]), finished_at)
         and list(history.steps) == plain_steps(sent, received, started, finished, eta, worker, runtime)

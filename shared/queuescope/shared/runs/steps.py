@@ -8,13 +8,16 @@ import msgpack
 from queuescope.shared.protocol.events import RECEIVED, SENT, STARTED, SUCCEEDED
 
 # (time, kind, retries, worker, number). Absent values are 0 or "", so steps always sort. The number is the
-# ETA of a sending or a receipt, the runtime of a success, or an index into REVOKE_REASONS. A sending has no
-# worker; in that place it names the person who asked for it, if anyone did.
+# ETA of a sending or a receipt, the runtime of a success, an index into REVOKE_REASONS, or for a start
+# CLOCKS_DIFFER. A sending has no worker; in that place it names the person who asked for it, if anyone did.
 # Steps are plain tuples because ingest makes one for every event.
 Step = tuple[float, int, int, str, float]
 AT: Final = 0
 KIND: Final = 1
 REVOKE_REASONS = (None, "expired", "terminated", "revoked on request")
+# The worker's clock and the sender's were seen to be further apart than this, so no wait can be told.
+CLOCKS_DIFFER: Final = 1.0
+CLOCKS_DIFFER_SECONDS: Final = 30
 
 # (the time of its step, exception, traceback)
 Error = tuple[float, str, str]

@@ -22,6 +22,7 @@ from queuescope.shared.workers.listings import EVENTS_WOULD_TELL, ask_for_lists,
 from queuescope.shared.workers.plugin import add_plugin_lists
 from queuescope.shared.workers.polls import Poll, add_configs, poll_workers
 from queuescope.shared.workers.prefetch import count_etas
+from queuescope.shared.workers.rate_limits import account_for_limited
 from queuescope.shared.workers.receipts import (
     MARGIN,
     Coverage,
@@ -100,6 +101,7 @@ class _Sources:
         self._subjects = subjects
         self._routes = routes
         self._shares = shares
+        self._coverage: Coverage | None = None
         self._followed: dict[str, Followed] = {}
         self._limited_known: set[str] = set()
         # Whole lists from events that have a flaw, for when the worker cannot be asked.
@@ -133,6 +135,7 @@ class _Sources:
         coverage = await read_coverage(self._database, poll.answered_at + _EVENT_DELAY if waits else None)
         if coverage is None:
             return
+        self._coverage = coverage
         queues = self._shares.queues if self._shares else {}
         self._followed = await follow_events(self._database, self._subjects, coverage, queues)
         known = {task.task_id for each in self._subjects for task in each.report.taken}
@@ -161,10 +164,10 @@ class _Sources:
         report = subject.report
         running = {task.task_id for task in report.running or ()}
         tasks = [task for task in followed.due if task.task_id not in running]
-        if has_free_slot(report) and report.config:
-            limits = report.config.rate_limits
-            if subject.name not in self._limited_known:
-                report.limited = [task for task in tasks if task.task_name in limits]
+        limits = report.config.rate_limits if report.config else {}
+        if subject.name not in self._limited_known:
+            report.limited = [task for task in tasks if task.task_name in limits]
+        if has_free_slot(report):
             tasks = [task for task in tasks if task.task_name not in limits]
         fills_window = report.delayed == [] and subject.fills_window(
             followed.due, one_window=self._one_window
@@ -229,6 +232,8 @@ class _Sources:
         ]
         reserved = {task.task_id for task in report.reserved or ()}
         report.limited = [task for task in report.limited if task.task_id not in reserved]
+        if subject.name not in self._limited_known:
+            account_for_limited(subject, self._coverage)
         if report.delayed is None:
             report.delayed_summary = await self._count_delayed(subject)
         reasons = (self._why_spared(subject, part) for part in _PARTS if getattr(report, part) is None)

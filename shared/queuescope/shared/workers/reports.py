@@ -81,6 +81,10 @@ class Tracking(BaseModel):
     # All that it has consumed. It keeps what it took from a queue that was then paused.
     queues: list[str] = []
     rests: dict[str, Rest] = {}
+    # Since then it has had a free slot, and has started nothing.
+    idle_since: datetime | None = None
+    # When it was last proven to hold back no task under a rate limit.
+    limited_known_at: datetime | None = None
 
 
 class PluginReport(BaseModel):
@@ -113,6 +117,8 @@ class WorkerReport(BaseModel):
     delayed: list[TakenTask] | None = None
     # Tasks that a rate limit holds back although a slot is free. Only events and the plugin show them.
     limited: list[TakenTask] = []
+    # Whether none of them can be missing from `limited` and `reserved`.
+    lists_limited: bool = True
     # Stands in for `delayed` when the tasks are counted but not listed.
     delayed_summary: list[DelayedGroup] | None = None
     # Why `reserved` or `delayed` is None.
@@ -167,8 +173,9 @@ class Worker(BaseModel):
     version: str | None
     heard_at: datetime | None
     replied_at: datetime | None
-    # By its own clock: when it last started or reconnected.
+    # By its own clock: when it last started or reconnected, and when it last said goodbye.
     online_at: datetime | None = None
+    offline_at: datetime | None = None
     # How far its clock is ahead of ours, give or take the time that a heartbeat travels.
     clock_offset_seconds: float = 0
     # It sent worker-offline, as a worker does at the start of a warm shutdown, and nothing since.

@@ -18,6 +18,7 @@ from queuescope.api.web.context import Call
 from queuescope.api.web.endpoints import Endpoints
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.notices import notices
+from queuescope.api.web.outage import broker_outage
 from queuescope.api.web.roles import Role
 
 # Just under the refresh interval: a lone viewer always gets a new reading, and fifty cost a quarter more.
@@ -46,7 +47,10 @@ class Pages(Endpoints):
         def declare(function: _Handler) -> _Handler:
             @functools.wraps(function)
             async def sharing_readings(call: Call, /, **arguments: Any) -> web.Response:
-                surroundings = {"incidents": await open_incidents(call.context).get(MAX_AGE_SECONDS)}
+                surroundings = {
+                    "incidents": await open_incidents(call.context).get(MAX_AGE_SECONDS),
+                    "outage": await broker_outage(call.context),
+                }
                 call = dataclasses.replace(call, max_age_seconds=MAX_AGE_SECONDS, surroundings=surroundings)
                 response = await function(call, **arguments)
                 response.enable_compression()

@@ -11,7 +11,7 @@ from queuescope.api.features.operations.run_cancels import cancel_many
 from queuescope.api.features.runs.filters import RunFilter
 from queuescope.api.features.runs.finding import find_runs_by_id, read_run
 from queuescope.api.features.runs.links import links_for
-from queuescope.api.features.runs.models import UNFINISHED, Attempt, Run
+from queuescope.api.features.runs.models import CANCELLABLE, UNFINISHED, Attempt, Run
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
@@ -51,6 +51,7 @@ async def task_page(call: Call, query: OneTask) -> web.Response:
         links=links_for(call.context.settings, run),
         timelines=[(attempt, timeline(run, attempt)) for attempt in run.attempts],
         is_unfinished=run.status in UNFINISHED,
+        is_cancellable=run.status in CANCELLABLE,
         gaps=[gap for gap in gaps if not run.finished_at or gap.start < run.finished_at],
     )
 
@@ -63,7 +64,7 @@ async def cancel(call: Call, query: RunFilter, form: CancelForm) -> web.Response
     if form.confirmed:
         return report(call, "sheets/cancelled", result=result)
     selected = await find_runs_by_id(call.context, set(form.task_ids or ()))
-    names = Counter((run.task_name, run.status) for run in selected.values() if run.status in UNFINISHED)
+    names = Counter((run.task_name, run.status) for run in selected.values() if run.status in CANCELLABLE)
     return render(call, "sheets/cancel", result=result, wanted=wanted, task_ids=form.task_ids, names=names)
 
 

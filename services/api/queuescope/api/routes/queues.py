@@ -26,6 +26,6 @@ async def read_depth_history(call: Call, name: str, query: Window) -> history.De
 async def read_backlog(call: Call, name: str) -> backlog.Backlog:
     """The work that a queue's workers still have to do, without the tasks that they hold for an ETA.
 
-    Answers 503 when a part is unknown, so that an autoscaler never reads that as zero.
+    With a part unknown, the answer is a flagged lower bound, or 503 rather than a zero that may be false.
     """
     return await backlog.read_backlog(call.context, name)

@@ -10,5 +10,5 @@ routes = Endpoints()
 
 @routes.get("/api/workers", role=Role.VIEWER)
 async def list_workers(call: Call) -> listing.WorkerList:
-    """Those seen in the last hour, the online ones first."""
+    """Those seen in the last hour, the online ones first. One that never answered goes when it stops beating."""
     return await listing.list_workers(call.context)

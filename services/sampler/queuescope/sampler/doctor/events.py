@@ -22,6 +22,8 @@ class Started(NamedTuple):
     task_name: str | None
     with_sent_event: int
     without_sent_event: int
+    # Their senders' clocks disagree with the worker's.
+    without_wait: int = 0
 
 
 class WorkerTotals(NamedTuple):
@@ -83,6 +85,8 @@ class EventRecord:
     reporting: set[tuple[str, int | None]] = field(default_factory=set)
     # By task name: when it last ran without a sent event.
     unsent: dict[str, datetime] = field(default_factory=dict)
+    # By task name: when a wait was last left out.
+    unmeasured: dict[str, datetime] = field(default_factory=dict)
     # Since the last gap. What is on a queue that was drained since then was sent while ingest listened.
     _drained: dict[str, bool] | None = None
 
@@ -100,6 +104,10 @@ class EventRecord:
         for run in runs:
             if run.task_name and run.with_sent_event:
                 self.unsent.pop(run.task_name, None)
+                self.unmeasured.pop(run.task_name, None)
+        self.unmeasured |= {
+            run.task_name: last.ended_at for run in runs if run.task_name and run.without_wait
+        }
         for run in runs:
             if not (run.task_name and run.without_sent_event and (worker := last.workers.get(run.worker))):
                 continue
@@ -131,6 +139,9 @@ class EventRecord:
         self.reporting &= known
         self.unreported = {process: n for process, n in self.unreported.items() if process in known}
         self.unsent = {name: at for name, at in self.unsent.items() if seen.began_at - at < remembered}
+        self.unmeasured = {
+            name: at for name, at in self.unmeasured.items() if seen.began_at - at < remembered
+        }
 
 
 def find_disabled_events(facts: Facts, record: EventRecord) -> Iterator[Finding]:

@@ -2,18 +2,24 @@
 
 import time
 from collections import deque
-from datetime import timedelta
+from datetime import datetime, timedelta
 
-from queuescope.sampler.doctor import broker_setup
+from queuescope.sampler.doctor import blind_spots, broker_setup
+from queuescope.sampler.doctor.clocks import find_skewed_clocks
 from queuescope.sampler.doctor.consumers import find_missing_consumers, find_stalled_workers
+from queuescope.sampler.doctor.departures import (
+    StartedRun,
+    find_likely_orphans,
+    find_stranded_runs,
+    is_overdue,
+)
 from queuescope.sampler.doctor.events import EventRecord, Mark, Started, find_disabled_events
-from queuescope.sampler.doctor.facts import Facts, is_complete
+from queuescope.sampler.doctor.facts import Facts
 from queuescope.sampler.doctor.mixed_runtimes import find_mixed_runtimes
 from queuescope.sampler.doctor.persistence import SLACK, Persistence
 from queuescope.sampler.doctor.serializers import find_refused_commands
 from queuescope.sampler.doctor.starvation import find_starvation
 from queuescope.sampler.doctor.unacked import find_distant_etas, find_orphans
-from queuescope.sampler.doctor.wording import some_of
 from queuescope.sampler.jobs.watcher import Watcher
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
@@ -23,13 +29,13 @@ from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.brokers.ports.peek import Peek
-from queuescope.shared.brokers.ports.unacked import UnackedMessages
+from queuescope.shared.brokers.ports.unacked import Unacked, UnackedMessages
 from queuescope.shared.doctor.findings import Finding, Findings
+from queuescope.shared.held.departures import REMEMBERED
 from queuescope.shared.held.observation import Observation
-from queuescope.shared.held.state import Evidence, shortest_visibility_timeout
-from queuescope.shared.held.verdicts import judge_all
+from queuescope.shared.held.state import Evidence, eta_beyond_visibility_timeout, shortest_visibility_timeout
+from queuescope.shared.held.verdicts import evidence_of, judge_all
 from queuescope.shared.queues.snapshots import WAIT_WINDOW_SECONDS, fresh_seconds
-from queuescope.shared.runs.ingest_status import read_ingest_status
 from queuescope.shared.runs.timings import read_timings
 
 # However quick the polls, nothing briefer is worth a finding.
@@ -37,7 +43,8 @@ _SHORTEST_POLL_SECONDS = 1.0
 _UNSENT_REMEMBERED_POLLS = 120
 _RUNS_PER_QUEUE = 20_000
 _MARKS = 50
-_INGEST_BEHIND = timedelta(seconds=15)
+# A worker can take a message for this long after its last sign of life.
+_LAST_TAKE_SECONDS = 30
 
 _queries = load_queries(__file__, "doctor")
 
@@ -71,23 +78,25 @@ class Doctor:
         self._resumed = True
         paused = {row["queue"] for row in await database.fetch(_queries["paused"])}
         facts = Facts(seen, earlier, paused, self._settings.worker_silence_seconds)
-        unheard = _unheard(facts, seen)
-        unchecked = [f"What {some_of(unheard)} holds: no complete reply."] if unheard else []
-        if seen.poll.unasked:
-            unchecked = [seen.poll.unasked]
-        if not await self._follow_events(seen):
-            unchecked.append("Disabled events and mixed runtimes: ingest is down or behind.")
+        evidence = await evidence_of(database, seen, facts.silence_seconds)
+        await self._follow_events(seen, evidence.ingest.stored_until)
+        unchecked = await self._blind_spots(facts, evidence)
+        is_caught_up = evidence.ingest.lag_seconds is not None and evidence.ingest.lag_seconds < 2
         suspected = [
             *find_starvation(facts, self._persistence.standing),
             *find_missing_consumers(facts),
             *find_stalled_workers(facts),
             *find_disabled_events(facts, self._events),
             *find_refused_commands(facts, require(self._broker.control).dialect),
+            *find_skewed_clocks(facts, self._events.unmeasured, is_caught_up=is_caught_up),
+            *await self._check_started_runs(seen, evidence),
             *self._mixed,
         ]
-        partly_blind = bool(unheard or _unheard(facts, earlier))
+        partly_blind = any(
+            blind_spots.unheard_workers(each, facts.silence_seconds) for each in (seen, earlier)
+        )
         if self._broker.unacked:
-            suspected += await self._check_unacked(facts, self._broker.unacked)
+            suspected += await self._check_unacked(facts, evidence, self._broker.unacked)
         if self._broker.peek:
             try:
                 suspected += await self._check_setup(facts, self._broker.peek)
@@ -123,20 +132,27 @@ class Doctor:
             recent.popleft()
         return recent[0] if recent[0].began_at <= cutoff else None
 
-    async def _follow_events(self, seen: Observation) -> bool:
-        """Compares the polls with the stored events, as far as ingest has come. False when it is far behind."""
-        database, marks = self._database, self._marks
+    async def _blind_spots(self, facts: Facts, evidence: Evidence) -> list[str]:
+        seen, ingest = facts.seen, evidence.ingest
+        of_events = blind_spots.why_events_unchecked(seen, ingest)
+        # Workers without heartbeats show only in their task events.
+        quiet = [] if of_events else blind_spots.unreporting_workers(seen)
+        if quiet and not await self._database.fetch(_queries["heard"], seen.began_at - REMEMBERED, quiet):
+            of_events = blind_spots.why_no_event_is_read(quiet, ingest)
+        return list(filter(None, (blind_spots.why_workers_unchecked(seen, facts.silence_seconds), of_events)))
+
+    async def _follow_events(self, seen: Observation, stored_until: datetime | None) -> None:
+        """Compares the polls with the stored events, as far as ingest has come."""
+        marks = self._marks
         self._events.forget(seen, _UNSENT_REMEMBERED_POLLS * self._poll)
-        stored_until = await database.fetchval(_queries["stored_until"])
         if stored_until is None:
-            return False
+            return
         # A sent event can arrive a little after the received one.
         settled = [mark for mark in marks if mark.ended_at + timedelta(seconds=1) <= stored_until]
         if len(settled) > 1:
             await self._compare(settled[0], settled[-1])
             for _ in settled[1:]:
                 marks.popleft()
-        return bool(seen.began_at - stored_until < _INGEST_BEHIND)
 
     async def _compare(self, first: Mark, last: Mark) -> None:
         database, names = self._database, list(last.workers)
@@ -151,24 +167,46 @@ class Doctor:
         heard |= {row["name"] for row in await database.fetch(_queries["heard"], first.began_at, others)}
         self._events.note(first, last, runs, heard)
 
-    async def _check_unacked(self, facts: Facts, unacked: UnackedMessages) -> list[Finding]:
-        seen, silence_seconds = facts.seen, facts.silence_seconds
+    async def _check_started_runs(self, seen: Observation, evidence: Evidence) -> list[Finding]:
+        names = list({each.worker.name for each in evidence.departed if is_overdue(each, evidence)})
+        rows = await self._database.fetch(_queries["started_on"], names) if names else []
+        # The finding about a message covers its run.
+        unacked = {entry.header.task_id for entry in seen.unacked or () if entry.header} if rows else set()
+        return list(find_stranded_runs((StartedRun(*row) for row in rows if row[0] not in unacked), evidence))
+
+    async def _check_unacked(
+        self, facts: Facts, evidence: Evidence, unacked: UnackedMessages
+    ) -> list[Finding]:
+        seen = facts.seen
         timeout = shortest_visibility_timeout(seen.poll.reports.values(), unacked.visibility_timeout_seconds)
-        found = list(find_distant_etas(facts, timeout))
-        # Judging reads the messages' runs, so it is kept to those that a dead worker can have taken.
-        taken_by = seen.began_at.timestamp() - silence_seconds / 2
-        entries = [entry for entry in seen.unacked or () if entry.taken_at < taken_by]
-        dead = [worker for worker in seen.silent if worker.is_dead(silence_seconds)]
-        if entries and dead:
-            since = now() - timedelta(seconds=max(worker.silent_seconds for worker in dead) + 1)
-            ingest = await read_ingest_status(self._database, since)
-            replied = seen.poll.reports.keys()
-            evidence = Evidence(
-                seen.workers, replied, seen.began_at, seen.polling_since, silence_seconds, ingest
-            )
-            verdicts = await judge_all(self._database, entries, evidence)
-            found += find_orphans(facts, zip(entries, verdicts, strict=True), timeout)
-        return found
+        distant = [entry for entry in seen.unacked or () if eta_beyond_visibility_timeout(entry, timeout)]
+        found = list(find_distant_etas(facts, await self._uncancelled(distant), timeout))
+        # Judging reads the messages' runs, so it is kept to those that a worker can have left behind.
+        left_at = [
+            (each.replaced_at or each.last_sign_at).timestamp() + each.worker.clock_offset_seconds
+            for each in evidence.departed
+            if is_overdue(each, evidence)
+        ]
+        taken_by = max(left_at, default=0) + _LAST_TAKE_SECONDS
+        entries = await self._uncancelled(
+            [
+                entry
+                for entry in seen.unacked or ()
+                if entry.taken_at < taken_by and entry.header and entry.header.task_id not in evidence.listed
+            ]
+        )
+        judged = list(zip(entries, await judge_all(self._database, entries, evidence), strict=True))
+        return [
+            *found,
+            *find_orphans(facts, judged, timeout),
+            *find_likely_orphans(judged, evidence, timeout),
+        ]
+
+    async def _uncancelled(self, entries: list[Unacked]) -> list[Unacked]:
+        """A cancelled task does not run, however late or often it is delivered."""
+        task_ids = [entry.header.task_id for entry in entries if entry.header]
+        cancelled = set(await self._database.fetchval(_queries["cancelled"], task_ids)) if task_ids else set()
+        return [entry for entry in entries if entry.header and entry.header.task_id not in cancelled]
 
     async def _check_setup(self, facts: Facts, peek: Peek) -> list[Finding]:
         seen, broker = facts.seen, self._broker
@@ -181,11 +219,3 @@ class Doctor:
             found += broker_setup.find_other_prefix(peek.key_prefix, prefixes)
         details, _ = await broker.describe()
         return [*found, *broker_setup.find_eviction_risk(details["memory"])]
-
-
-def _unheard(facts: Facts, seen: Observation) -> list[str]:
-    """The workers that seem to be there, and did not answer in full."""
-    return [
-        *(name for name, report in seen.poll.reports.items() if not is_complete(report)),
-        *(worker.name for worker in seen.silent if worker.is_online(facts.silence_seconds)),
-    ]

@@ -13,6 +13,7 @@ _POLLS_NEEDED: dict[Kind, int] = {
     "worker_not_consuming": 3,
     "eta_hoarding": 2,
     "transport_mismatch": 2,
+    "clock_skew": 2,
 }
 # Polls are never exactly an interval apart.
 SLACK = 0.2

@@ -9,7 +9,7 @@ from queuescope.sampler.doctor.wording import some_of
 from queuescope.shared.base.wording import counted, duration
 from queuescope.shared.brokers.ports.unacked import Unacked
 from queuescope.shared.doctor.findings import Finding, Fix
-from queuescope.shared.held.state import UnackedState, Verdict, eta_beyond_visibility_timeout, redelivery_at
+from queuescope.shared.held.state import UnackedState, Verdict, redelivery_at
 from queuescope.shared.protocol.messages import LATEST_EPOCH_SECONDS, TaskHeader, moment
 
 _DAY_SECONDS = 86_400
@@ -58,10 +58,10 @@ def find_orphans(
         )
 
 
-def find_distant_etas(facts: Facts, timeout_seconds: float) -> Iterator[Finding]:
+def find_distant_etas(facts: Facts, beyond: Iterable[Unacked], timeout_seconds: float) -> Iterator[Finding]:
     distant: dict[str | None, list[tuple[Unacked, TaskHeader]]] = defaultdict(list)
-    for entry in facts.seen.unacked or ():
-        if entry.header and eta_beyond_visibility_timeout(entry, timeout_seconds):
+    for entry in beyond:
+        if entry.header:
             distant[_queue(facts, entry.header)].append((entry, entry.header))
     for queue, entries in distant.items():
         names = commonest(header.task_name for _, header in entries)

@@ -10,6 +10,7 @@ from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.held.counts import count_taken
+from queuescope.shared.held.departures import follow_departures
 from queuescope.shared.held.observation import Observation
 from queuescope.shared.protocol.routing import is_task_queue
 from queuescope.shared.protocol.transport_options import ADOPTED_OPTIONS
@@ -88,6 +89,7 @@ class Watcher:
             routes=topology.routes(),
             traits=broker.traits,
         )
+        await follow_departures(database, before, seen)
         queues, others = count_taken(seen, self._settings.worker_silence_seconds)
         last = await TakenWork.load(database)
         oldest = await find_oldest(database, broker, depths, last.oldest if last else {})

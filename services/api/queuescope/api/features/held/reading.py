@@ -10,6 +10,7 @@ from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.ports.unacked import Unacked
+from queuescope.shared.held.departures import Departures
 from queuescope.shared.held.state import Evidence, Verdict, shortest_visibility_timeout
 from queuescope.shared.held.verdicts import judge_all
 from queuescope.shared.protocol.routing import Routes
@@ -49,6 +50,7 @@ async def stored_evidence(settings: Settings, database: Database) -> Evidence:
         polling_since=work.polling_since if work else None,
         silence_seconds=settings.worker_silence_seconds,
         ingest=await read_ingest_status(database, now() - _REMEMBERED),
+        departures=await Departures.read(database),
     )
 
 

@@ -14,7 +14,7 @@ from queuescope.api.features.operations.cancel_outcomes import foresee_outcomes
 from queuescope.api.features.operations.run_expiries import expire_messages, foresee_expiries
 from queuescope.api.features.runs.filters import RunFilter, filter_arguments
 from queuescope.api.features.runs.matching import matching_query
-from queuescope.api.features.runs.models import UNFINISHED
+from queuescope.api.features.runs.models import CANCELLABLE
 from queuescope.api.web.context import Call, Context
 from queuescope.shared.base.errors import Conflict, InvalidInput, NotFound
 from queuescope.shared.base.resources import load_queries
@@ -53,7 +53,7 @@ async def _find_by_ids(context: Context, request: BulkCancel) -> tuple[list[Reco
     spelt = [spellings(task_id) for task_id in request.task_ids or ()]
     rows = await context.database.fetch(_queries["by_id"], [each for forms in spelt for each in forms])
     known = {row["task_id"] for row in rows}
-    runs = [row for row in rows if row["status"] in UNFINISHED]
+    runs = [row for row in rows if row["status"] in CANCELLABLE]
     _refuse_over_limit(len(runs), request)
     return runs, _counts(len(runs), len(rows), sum(known.isdisjoint(forms) for forms in spelt), request)
 

@@ -28,6 +28,8 @@ class Status(Choice):
 
 
 UNFINISHED = (Status.QUEUED, Status.STARTED, Status.RETRIED)
+# What ended unseen may have been put back, or be with a consumer that reports nothing.
+CANCELLABLE = (*UNFINISHED, Status.UNKNOWN)
 
 
 class Attempt(BaseModel):

@@ -4,10 +4,10 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
+from queuescope.api.features.workers.presence import Presence, RollCall
 from queuescope.api.web.context import Context
 from queuescope.shared.base.errors import NotFound
 from queuescope.shared.protocol.traits import Traits
-from queuescope.shared.queues.listing import NO_POLL
 from queuescope.shared.workers.plugin import why_unable
 from queuescope.shared.workers.prefetch import read_prefetch
 from queuescope.shared.workers.reports import PluginReport, TakenTask, Worker, WorkerReport, load_workers
@@ -18,7 +18,7 @@ _LISTED_TASKS = 100
 
 class WorkerState(BaseModel):
     name: str
-    online: bool
+    online: bool | None = Field(description="Null when nothing shows either way; `reason` says why.")
     last_seen_at: datetime | None
     reason: str | None = Field(description="Why what it holds is unknown.")
     version: str | None
@@ -47,13 +47,13 @@ class WorkerList(BaseModel):
 
 
 async def list_workers(context: Context) -> WorkerList:
-    work = await context.queues.taken_work()
-    replied = set(work.workers_replied) if work else None
+    roll_call = await RollCall.read(context)
     states = [
-        _state(worker, replied, context.settings.worker_silence_seconds, context.broker.traits)
+        _state(worker, roll_call.presence_of(worker), context.broker.traits)
         for worker in await load_workers(context.database, _LISTED_SECONDS)
+        if not roll_call.only_passed_by(worker)
     ]
-    return WorkerList(workers=sorted(states, key=lambda state: not state.online))
+    return WorkerList(workers=sorted(states, key=lambda state: (True, None, False).index(state.online)))
 
 
 async def find_worker(context: Context, name: str) -> WorkerState:
@@ -63,22 +63,15 @@ async def find_worker(context: Context, name: str) -> WorkerState:
     raise NotFound(f"No worker called {name!r} was seen in the last hour.")
 
 
-def _state(worker: Worker, replied: set[str] | None, silence_seconds: float, traits: Traits) -> WorkerState:
-    last = worker.report or WorkerReport()
-    current = last if replied and worker.name in replied else WorkerReport()
+def _state(worker: Worker, presence: Presence, traits: Traits) -> WorkerState:
+    last, reason = worker.report or WorkerReport(), presence.reason
+    current = WorkerReport() if reason else last
     prefetch = read_prefetch(last, traits)
-    reason: str | None
-    if replied is None:
-        reason = NO_POLL
-    elif worker.name not in replied:
-        reason = "It said goodbye." if worker.said_goodbye else "It did not answer the last poll."
-    elif None in (last.running, last.reserved, last.delayed_count):
+    if not reason and None in (last.running, last.reserved, last.delayed_count):
         reason = last.unlisted_reason or "A reply was missing or unreadable."
-    else:
-        reason = None
     return WorkerState(
         name=worker.name,
-        online=worker.is_online(silence_seconds),
+        online=presence.online,
         last_seen_at=max(filter(None, (worker.heard_at, worker.replied_at)), default=None),
         reason=reason,
         version=worker.version,

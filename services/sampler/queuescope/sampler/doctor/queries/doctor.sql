@@ -1,9 +1,6 @@
 -- name: paused
 SELECT queue FROM queue_pauses;
 
--- name: stored_until
-SELECT upper(covered) FROM installation;
-
 -- name: is_covered
 SELECT covered @> tstzrange($1, $2) FROM installation;
 
@@ -18,7 +15,8 @@ SELECT worker, task_name,
        count(sent_at) AS with_sent_event,
        count(*) FILTER (
            WHERE sent_at IS NULL AND eta IS NULL AND retries = 0 AND received_at BETWEEN $1 AND $2
-       ) AS without_sent_event
+       ) AS without_sent_event,
+       count(*) FILTER (WHERE sent_at IS NOT NULL AND wait_seconds IS NULL) AS without_wait
 FROM runs
 WHERE coalesce(queue, '') = ANY($3::text[]) AND worker = ANY($4::text[])
   AND started_at >= $1::timestamptz - (SELECT greatest(behind, interval '0') FROM clock)
@@ -38,3 +36,11 @@ SELECT name FROM unnest($2::text[]) AS name
 WHERE (
     SELECT queue FROM runs WHERE task_name = name COLLATE "C" ORDER BY first_seen_minute DESC, first_seen_at DESC LIMIT 1
 ) <> $1;
+
+-- name: started_on
+SELECT task_id, task_name, worker, last_event_at FROM runs
+WHERE status = 'started' AND worker = ANY($1::text[]) AND cancel_requested_at IS NULL
+ORDER BY last_event_at LIMIT 20000;
+
+-- name: cancelled
+SELECT ARRAY(SELECT task_id FROM runs WHERE task_id = ANY($1::text[]) AND cancel_requested_at IS NOT NULL);

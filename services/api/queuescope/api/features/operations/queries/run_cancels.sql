@@ -5,10 +5,10 @@ FROM runs WHERE task_id = ANY($1::text[]);
 -- name: unfinished
 -- This and the next follow the `matching` query of the task list.
 SELECT task_id, status, queue, worker, received_at IS NOT NULL AS is_received
-FROM matching WHERE status IN ('queued', 'started', 'retried') LIMIT $9;
+FROM matching WHERE status IN ('queued', 'started', 'retried', 'unknown') LIMIT $9;
 
 -- name: count
-SELECT count(*) FILTER (WHERE status IN ('queued', 'started', 'retried')), count(*) FROM matching;
+SELECT count(*) FILTER (WHERE status IN ('queued', 'started', 'retried', 'unknown')), count(*) FROM matching;
 
 -- name: outcome
 -- Of the operations $1: whether any still runs, their errors, and the tasks whose messages they rewrote.
