@@ -29,8 +29,11 @@ async def test_what_cannot_be_seen_is_unknown(redis_server, tcp_proxy, clinic, s
     await api.post(f"/api/tasks/{distant}/cancel", {})
     await doctor.cleared("eta_beyond_visibility_timeout")
 
-    publish(url, [heartbeat("passing@test")])
-    await wait_until(lambda: diagnosis_is(None, "passing@test"))
+    async def beats_and_never_answers():
+        publish(url, [heartbeat("passing@test")])
+        return await diagnosis_is(None, "passing@test")
+
+    await wait_until(beats_and_never_answers)
     await wait_until(lambda: workers_are({worker.hostname: True}))
     await wait_until(lambda: diagnosis_is(True))
 

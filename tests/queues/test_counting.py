@@ -52,12 +52,11 @@ async def test_a_silent_worker_is_unknown_not_idle(broker_url, stack, start_work
     producer(broker_url).send_task("tasks.block", (str(tmp_path / "gate"),))
     queue = await wait_for_queue(api, "celery", running=None)
     assert "did not answer" in queue["unknown"]["running"]
-    assert (await api.request("GET", "/api/queues/celery/backlog")).status == 503
-    producer(broker_url).send_task("tasks.add", (1, 2))
     if broker_url.startswith("amqp"):
-        # The broker deals messages out to a busy worker until its window is full.
-        for _ in range(4):
-            producer(broker_url).send_task("tasks.add", (1, 2))
+        # Nothing there shows the task, and the broker deals out more until the worker's window is full.
+        assert (await api.request("GET", "/api/queues/celery/backlog")).status == 503
+    for _ in range(5):
+        producer(broker_url).send_task("tasks.add", (1, 2))
     bound = await wait_until(lambda: api.get("/api/queues/celery/backlog"))
     assert bound["is_lower_bound"] and bound["outstanding"] >= bound["ready"] >= 1
     assert "did not answer" in bound["reason"]
