@@ -110,3 +110,13 @@ def progress(self, meta, gate=None):
     self.update_state(state="PROGRESS", meta=meta)
     while gate and not Path(gate).exists():
         time.sleep(0.05)
+
+
+@_task
+def charge(self, vendor, *args, **kwargs):
+    """Fails until the folder `vendor` holds a file named `up`. Each attempt writes down what it was given."""
+    with (Path(vendor) / self.request.id).open("a") as attempts:
+        attempts.write(f"{(args, kwargs)!r}\n")
+    if not (Path(vendor) / "up").exists():
+        raise ConnectionError("the vendor is down")
+    return 1

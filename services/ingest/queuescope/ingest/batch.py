@@ -37,6 +37,8 @@ class Batch:
     malformed: int = 0
     # Spans of time all of whose events are in this batch or in an earlier one.
     covers: list[tuple[float, float]] = field(default_factory=list)
+    # A run's group and chord, which only a worker with the plugin names.
+    groups: dict[str, tuple[str, str | None]] = field(default_factory=dict)
 
     def merge(self, other: "Batch") -> None:
         for task_id, news in other.runs.items():
@@ -47,6 +49,7 @@ class Batch:
         self.events += other.events
         self.malformed += other.malformed
         self.covers += other.covers
+        self.groups |= other.groups
 
     def take_own_runs_from(self, later: "Batch") -> None:
         for task_id in self.runs.keys() & later.runs.keys():
@@ -62,7 +65,7 @@ class Batch:
         return [news[STEPS][-1][AT] for news in self.runs.values()] + of_workers
 
     def pack(self) -> bytes:
-        fields = (self.runs, self.workers, self.events, self.malformed, self.covers)
+        fields = (self.runs, self.workers, self.events, self.malformed, self.covers, self.groups)
         packed = zstandard.compress(msgpack.packb(fields), 1)
         _just_packed.append((packed, self))
         return packed
@@ -73,13 +76,13 @@ class Batch:
             if own == packed:
                 del _just_packed[index]
                 return batch
-        runs, workers, events, malformed, covers = msgpack.unpackb(
+        runs, workers, events, malformed, covers, *groups = msgpack.unpackb(
             zstandard.decompress(packed), use_list=False
         )
         if runs and len(next(iter(runs.values()))) == NAMING:
             runs = {task_id: _from_schema_5(news) for task_id, news in runs.items()}
         signs = {name: WorkerSigns._make(each) for name, each in workers.items()}
-        return cls(runs, signs, events, malformed, list(covers))
+        return cls(runs, signs, events, malformed, list(covers), *groups)
 
 
 # A replica mostly reads back from the stream what it has just put there.

@@ -15,6 +15,7 @@ from queuescope.shared.base.masking import ARGUMENT_LIMIT, displayable
 from queuescope.shared.protocol.events import (
     EVENT_NAMES,
     FAILED,
+    IGNORED,
     RECEIVED,
     REJECTED,
     REQUEUED,
@@ -35,7 +36,7 @@ from queuescope.shared.protocol.routing import Routes
 from queuescope.shared.runs.errors import unwrapped
 from queuescope.shared.runs.rows import INFERRED_AT
 from queuescope.shared.runs.stamps import to_microsecond
-from queuescope.shared.runs.steps import AT, REVOKE_REASONS
+from queuescope.shared.runs.steps import AT, GIVEN_BACK, REVOKE_REASONS
 
 TRACEBACK_LIMIT = 20_000
 _MOST_RETRIES = 2**30
@@ -44,6 +45,10 @@ _RANK = slice(3)
 _KINDS = {f"task-{name}": kind for kind, name in enumerate(EVENT_NAMES)}
 # A worker that cancels a task on losing its connection leaves the message to be delivered again.
 _KINDS["task-cancelled"] = _KINDS.pop("task-requeued")
+del _KINDS["task-ignored"]
+# What the worker plugin reports because Celery has no event for it.
+_GIVEN_BACK_NOTE = "queuescope-given-back"
+_KINDS |= {"queuescope-ignored": IGNORED, "queuescope-rejected": REJECTED, _GIVEN_BACK_NOTE: REQUEUED}
 _WORKER_EVENTS = {"worker-online", "worker-heartbeat", "worker-offline"}
 
 _common_label: Callable[[object], str] = lru_cache(maxsize=8192)(label)
@@ -133,6 +138,8 @@ class BatchBuilder:
                     news[ROUTE] = route
                 if self._clocks:
                     self._clocks.note_sending(task_id, at)
+            elif event.get("group_id"):
+                self._batch.groups[task_id] = (_id(event["group_id"]), _id(event.get("chord_id")) or None)
             if not news[CALL] or at > news[CALL][AT]:
                 news[CALL] = (at, event)
             news[NAMING] = naming
@@ -141,6 +148,8 @@ class BatchBuilder:
             number = max(runtime + 0.0, 1e-9) if runtime is not None and isfinite(runtime) else 0.0
             if not news[RESULT] or at > news[RESULT][AT]:
                 news[RESULT] = (at, event.get("result"))
+        elif kind == REQUEUED and event["type"] == _GIVEN_BACK_NOTE:
+            number = GIVEN_BACK
         elif kind != STARTED:
             kind, number = _note_trouble(news, event, at, kind)
         elif self._clocks:

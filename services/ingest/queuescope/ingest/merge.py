@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from queuescope.ingest.batch import News
-from queuescope.ingest.tallying import Standing, Tallies, tally_change
 from queuescope.shared.protocol.events import RECEIVED, SENT, STARTED, SUCCEEDED
 from queuescope.shared.runs.attempts import attempts_of
 from queuescope.shared.runs.errors import unwrapped
 from queuescope.shared.runs.progress import follow
 from queuescope.shared.runs.rows import Row, Texts, history_of, make_row, texts_of
 from queuescope.shared.runs.steps import AT, KIND, History, Step
+from queuescope.shared.runs.tallying import Standing, Tallies, tally_change
 
 _NO_NAMING = (0, 0, 0.0, "", "", "")
 _NO_CALL = (0.0, "", "")

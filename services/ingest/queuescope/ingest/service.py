@@ -9,6 +9,7 @@ from contextlib import suppress
 from queuescope.ingest.batch import Batch
 from queuescope.ingest.clocks import Clocks
 from queuescope.ingest.folding import BatchBuilder
+from queuescope.ingest.plugin_lanes import PluginLanes
 from queuescope.ingest.writer import Writer
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import DatabaseUnavailable
@@ -70,7 +71,8 @@ class IngestService:
         intake = await self._prepare_intake()
         async with self._writer, events.open_source(intake) as self._source:
             try:
-                async with in_background(repeat("report_replica", 1, self._report)):
+                lanes = PluginLanes(self._settings, self._database, events, self._writer, intake.buffer_name)
+                async with in_background(repeat("report_replica", 1, self._report), *lanes.jobs()):
                     await self._source.run()
             finally:
                 await self._leave()

@@ -9,12 +9,12 @@ from typing import Any
 import msgpack
 
 from queuescope.ingest.batch import News
-from queuescope.ingest.tallying import Tallies
 from queuescope.shared.protocol.events import RECEIVED, SENT, STARTED, SUCCEEDED
 from queuescope.shared.runs.number_keys import number_keys
 from queuescope.shared.runs.rows import INFERRED_AT, Row
 from queuescope.shared.runs.stamps import START_OF_2000
 from queuescope.shared.runs.steps import CLOCKS_DIFFER_SECONDS
+from queuescope.shared.runs.tallying import Tallies
 
 _pack = msgpack.Packer().pack
 _new_row = tuple.__new__

@@ -4,7 +4,6 @@ import asyncio
 from typing import Any, Self
 
 import asyncpg
-import msgpack
 import structlog
 
 from queuescope.ingest.batch import Batch, News
@@ -16,6 +15,7 @@ from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.service import Trouble
 from queuescope.shared.runs.stamps import use_stamps
 from queuescope.shared.runs.store import RunStore
+from queuescope.shared.runs.tallying import add_tallies
 
 # Other writers wait while these are merged.
 _RUNS_PER_TURN = 5_000
@@ -54,6 +54,9 @@ class Writer:
         task_ids, refused = list(batch.runs), 0
         for start in range(0, len(task_ids), _RUNS_PER_TURN):
             refused += await self._write_runs(task_ids[start : start + _RUNS_PER_TURN], batch.runs)
+        if batch.groups:
+            members = [(task_id, *ids) for task_id, ids in sorted(batch.groups.items())]
+            await self._database.execute(_progress["note_groups"], *zip(*members, strict=True))
         if batch.workers:
             rows = [(name, *signs) for name, signs in sorted(batch.workers.items())]
             await self._database.execute(_progress["note_workers"], *zip(*rows, strict=True))
@@ -94,5 +97,4 @@ class Writer:
                     elif row:
                         new.append(row)
                 await store.write(connection, new, changed)
-                if tallies:
-                    await connection.execute(_progress["add_tallies"], msgpack.packb(tallies))
+                await add_tallies(connection, tallies)

@@ -29,6 +29,7 @@ from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.installation.attachment import STARTING, attached
 from queuescope.shared.queues.listing import QueueReader
+from queuescope.shared.runs.kept_messages import drop_needless_messages
 
 
 async def serve(settings: Settings) -> None:
@@ -79,6 +80,7 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
     yield repeat(
         "check_alerts", min(poll_seconds, 5), Evaluation(settings, database, broker, queues).check_rules
     )
+    yield repeat("drop_kept", 2, partial(drop_needless_messages, database, store_args=settings.store_args))
     yield repeat("merge_rollups", 60, partial(merge_old_rollups, database))
     yield repeat("tend_segments", 10, partial(tend_segments, settings, database))
     yield repeat("convert_runs", 60, partial(convert_old_runs, database))

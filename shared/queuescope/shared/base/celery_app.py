@@ -23,6 +23,7 @@ _COPIED = (
     "event_exchange",
     "event_queue_prefix",
     "control_exchange",
+    "result_backend_transport_options",
 )
 
 
@@ -32,6 +33,7 @@ def read_celery_app(name: str) -> dict[str, Any]:
         values = {key: _plain(conf.get(key)) for key in _COPIED}
         # Tasks wait on the broker that workers read from. Without a read URL, this is broker_url.
         values["broker_url"] = conf.broker_read_url
+        values["result_backend"] = conf.result_extended and _plain(conf.result_backend)
         values["task_queues"] = _plain(conf.task_queues)
     except Exception as error:
         raise InvalidInput(f"Cannot load the Celery app {name!r}: {describe_error(error)}") from None

@@ -61,6 +61,8 @@ class Settings(DashboardSettings, SignInSettings):
     event_queue_prefix: str = "celeryev"
     control_exchange: str = "celery"
     rabbitmq_management_url: str | None = Field(None, repr=False)
+    result_backend: str | None = Field(None, repr=False)
+    result_backend_transport_options: Annotated[dict[str, Any], _JsonText] = Field({}, repr=False)
     bus_url: str | None = Field(None, repr=False)
     event_buffer_megabytes: Annotated[float, Field(gt=0)] | None = None
 

@@ -20,6 +20,7 @@ from queuescope.shared.brokers.ports.edit import Edit
 from queuescope.shared.brokers.ports.events import Events
 from queuescope.shared.brokers.ports.identity import Identity
 from queuescope.shared.brokers.ports.peek import Peek
+from queuescope.shared.brokers.ports.publish import Publish
 from queuescope.shared.brokers.ports.purge import Purge
 from queuescope.shared.brokers.ports.unacked import UnackedMessages
 from queuescope.shared.protocol.routing import Binding
@@ -66,6 +67,7 @@ class Broker(ABC):
     browse: Browse | Unsupported
     counting: Counting | Unsupported = Unsupported("Only RabbitMQ needs an operation to count a queue.")
     edit: Edit | Unsupported
+    publish: Publish | Unsupported = Unsupported("Queuescope can send tasks only on Redis and RabbitMQ.")
     # Every transport can purge. Not every one has `purge.trash`.
     purge: Purge
 

@@ -26,10 +26,10 @@ async def list_leftovers(database: Database, broker: Broker) -> list[str]:
 
 async def require_no_operations(database: Database) -> None:
     """One that was interrupted may have messages set aside on the broker, which only it can sort out."""
-    if queues := [repr(row["queue"]) for row in await database.fetch(_queries["unfinished_operations"])]:
+    if queues := [row["queue"] for row in await database.fetch(_queries["unfinished_operations"])]:
+        where = " and ".join(repr(queue) if queue else "chosen runs" for queue in queues)
         raise Conflict(
-            f"An operation on {' and '.join(queues)} is unfinished. "
-            "Start Queuescope, let it finish, and try again."
+            f"An operation on {where} is unfinished. Start Queuescope, let it finish, and try again."
         )
 
 
@@ -57,3 +57,5 @@ async def remove_traces(broker: Broker, installation_id: str) -> None:
 
 async def remove_receipts(database: Database, broker: Broker) -> None:
     await broker.purge.drop_receipts(await database.fetchval(_queries["give_up_receipts"]))
+    if broker.publish:
+        await broker.publish.drop_receipts(await database.fetchval(_queries["own_retries"]))

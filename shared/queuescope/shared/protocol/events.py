@@ -17,8 +17,11 @@ EVENT_NAMES = (
     "failed",
     "rejected",
     "succeeded",
+    "ignored",
 )
-SENT, RECEIVED, STARTED, RETRIED, REQUEUED, REVOKED, FAILED, REJECTED, SUCCEEDED = range(len(EVENT_NAMES))
+SENT, RECEIVED, STARTED, RETRIED, REQUEUED, REVOKED, FAILED, REJECTED, SUCCEEDED, IGNORED = range(
+    len(EVENT_NAMES)
+)
 
 
 def announced_worker(body: Any) -> str | None:

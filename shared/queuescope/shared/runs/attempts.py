@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from queuescope.shared.protocol.events import RECEIVED, REQUEUED, RETRIED, REVOKED, SENT, STARTED
-from queuescope.shared.runs.steps import AT, KIND, Step
+from queuescope.shared.runs.steps import AT, GIVEN_BACK, KIND, NUMBER, Step
 
 # Workers that receive a task this close together got copies of one broadcast.
 _BROADCAST_SECONDS = 2
@@ -36,6 +36,10 @@ class Attempt:
     def is_final(self) -> bool:
         return self.end is not None and self.end[KIND] >= REVOKED
 
+    @property
+    def is_given_back(self) -> bool:
+        return self.end is not None and (self.end[KIND], self.end[NUMBER]) == (REQUEUED, GIVEN_BACK)
+
     def is_copy_of(self, other: "Attempt") -> bool:
         if not (self.received_at and other.received_at) or self.worker == other.worker:
             return False
@@ -49,7 +53,7 @@ class Attempt:
 
     def take_sending(self, step: Step) -> None:
         at, _, _, requested_by, eta = step
-        self.sent_at, self.eta = self.sent_at or at, self.eta or eta or None
+        self.sent_at, self.eta = self.sent_at or at, self.eta or max(eta, 0) or None
         self.requested_by = self.requested_by or requested_by
         self.steps.append(step)
 
@@ -125,23 +129,26 @@ def _without_unused(deliveries: list[Attempt]) -> list[Attempt]:
     kept: list[Attempt] = []
     for attempt in deliveries:
         last = kept[-1] if kept else None
-        if last and not last.started_at and not last.end and last.retries == attempt.retries:
+        is_unused = last and not last.started_at and (not last.end or last.is_given_back)
+        if last and is_unused and last.retries == attempt.retries:
             attempt.steps[:0] = kept.pop().steps
         kept.append(attempt)
     return kept
 
 
 def _place_sending(attempts: list[Attempt], step: Step, more_to_come: int) -> None:
-    at, _, retries, requested_by, _ = step
+    at, _, retries, requested_by, number = step
     alike = [attempt for attempt in attempts if attempt.retries == retries]
     sent = [index for index, attempt in enumerate(alike) if attempt.sent_at]
     previous = alike[sent[-1]] if sent else None
-    if previous and (not previous.worker or (previous.requested_by and not previous.end)):
+    if previous and (not previous.worker or (previous.requested_by and not previous.end and number >= 0)):
         previous.take_sending(step)  # it is the same message, or one more that waits beside it
         return
     free = alike[sent[-1] + 1 :] if sent else alike
     free = free[: max(len(free) - more_to_come, 1)]
     sent_by = at if requested_by else at - _STAMPING_SECONDS
+    if number < 0:
+        sent_by = 1e-6 - number
     if previous or requested_by:
         later = [each for each in free if each.steps[0][AT] >= sent_by]
         chosen = min(later, key=lambda each: abs(each.steps[0][AT] - at), default=None)

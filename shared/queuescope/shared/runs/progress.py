@@ -85,6 +85,8 @@ def follow(attempts: Sequence[Attempt]) -> Progress:
         first = _of_same_message(attempts, attempt)[-1]
         first = attempt if first.is_final else first
     times = (attempt.eta, first.sent_at, attempt.received_at)
+    if attempt.is_given_back:
+        return Progress("retried" if retries else "queued", None, retries, attempt.eta, first.sent_at)
     if end and end[KIND] == REQUEUED:
         return Progress("queued", worker, retries, *times)
     if not end and not started:

@@ -10,10 +10,14 @@ from queuescope.shared.protocol.events import RECEIVED, SENT, STARTED, SUCCEEDED
 # (time, kind, retries, worker, number). Absent values are 0 or "", so steps always sort. The number is the
 # ETA of a sending or a receipt, the runtime of a success, an index into REVOKE_REASONS, or for a start
 # CLOCKS_DIFFER. A sending has no worker; in that place it names the person who asked for it, if anyone did.
+# Its number is then minus the time of the step before it, which tells what followed it whatever the clocks say.
 # Steps are plain tuples because ingest makes one for every event.
 Step = tuple[float, int, int, str, float]
 AT: Final = 0
 KIND: Final = 1
+NUMBER: Final = 4
+# The number of a requeue by which a worker returned a task that it had not started.
+GIVEN_BACK: Final = 1.0
 REVOKE_REASONS = (None, "expired", "terminated", "revoked on request")
 # The worker's clock and the sender's were seen to be further apart than this, so no wait can be told.
 CLOCKS_DIFFER: Final = 1.0

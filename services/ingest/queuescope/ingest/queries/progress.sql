@@ -37,10 +37,11 @@ ON CONFLICT (id) DO UPDATE SET
 -- name: remove_replica
 DELETE FROM ingest_replicas WHERE id = $1;
 
--- name: add_tallies
-INSERT INTO tallies (body) VALUES ($1);
-
 -- name: consumed_queues
 SELECT name, jsonb_path_query_array(report, '$.queues[*].name') AS queues,
        coalesce(report #> '{config,routes}', '[]') AS routes
 FROM workers WHERE replied_at > now() - interval '1 hour' AND jsonb_typeof(report -> 'queues') = 'array';
+
+-- name: note_groups
+INSERT INTO run_groups (task_id, group_id, chord_id) SELECT * FROM unnest($1::text[], $2::text[], $3::text[])
+ON CONFLICT DO NOTHING;

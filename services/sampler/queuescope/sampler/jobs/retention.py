@@ -37,6 +37,11 @@ async def prune(settings: Settings, database: Database) -> Pruned:
         runs_deleted=await prune_runs(database, retention_seconds(settings)),
     )
     await file_away_marked_runs(database)
+    await delete("kept_messages", 1 / 24)
+    await delete("run_states", 1 / 24)
+    await delete(
+        "run_groups", min(filter(None, retention_seconds(settings).values()), default=0) / _DAY_SECONDS
+    )
     await delete("broker_samples", sample_days)
     await delete("rollups", run_days)
     await delete("counters", min(run_days or _IDLE_COUNTER_DAYS, _IDLE_COUNTER_DAYS))

@@ -114,7 +114,7 @@ BEGIN
             WITH (gin_pending_list_limit = 2048);
         CREATE INDEX %1$s_by_root ON %1$I (root_id) WHERE root_id IS NOT NULL;
         CREATE INDEX %1$s_by_cause ON %1$I USING gin (causes) WHERE causes IS NOT NULL;
-    $ddl$, segment, CASE of_kind WHEN 'succeeded' THEN '{succeeded}' ELSE '{failed,revoked,rejected,lost,unknown}' END);
+    $ddl$, segment, CASE of_kind WHEN 'succeeded' THEN '{succeeded}' ELSE '{failed,revoked,rejected,ignored,lost,unknown}' END);
     IF of_kind = 'unsuccessful' THEN
         EXECUTE format($ddl$
             CREATE INDEX %1$s_by_status ON %1$I (status, first_seen_at);

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 
 from queuescope.shared.base.service import Trouble
 
@@ -15,6 +15,17 @@ BATCH_BYTES = 4 * 1024 * 1024
 RECONNECT_SECONDS = 0.5
 # A connection that delivers nothing for this long, not even the answer to a probe, is given up.
 SILENCE_SECONDS = 5
+
+
+# The two exchanges of the worker plugin. Each is buffered apart, so that neither can push out Celery's events.
+Lane = Literal["notes", "messages"]
+LANE_BYTES: dict[Lane, int] = {"notes": 16 * 1024 * 1024, "messages": 128 * 1024 * 1024}
+# Takes the bodies of broker messages, and returns once they are stored, however long that takes.
+Keep = Callable[[list[bytes]], Awaitable[None]]
+
+
+def lane_exchange(event_exchange: str, lane: Lane) -> str:
+    return f"queuescope.{event_exchange}.{lane}"
 
 
 def buffer_name(installation_id: str) -> str:
@@ -103,6 +114,12 @@ class Events(Protocol):
 
     async def hear_arrivals(self, announce: Callable[[str], None]) -> None:
         """Names each worker the moment that it comes online, with no buffer between. Ends only by raising."""
+
+    async def hear_plugin(self, buffer: str, lane: Lane, keep: Keep) -> None:
+        """Passes on what workers with the plugin send, perhaps more than once. Ends only by raising."""
+
+    async def ignore_plugin(self, buffer: str, lane: Lane) -> None:
+        """Removes what an earlier `hear_plugin` left to collect that lane on the broker."""
 
     async def has_buffer(self, name: str) -> bool:
         """Whether any part of the buffer is on the broker."""

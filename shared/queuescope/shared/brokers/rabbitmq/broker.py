@@ -18,6 +18,7 @@ from queuescope.shared.brokers.rabbitmq.foresight import Foresight
 from queuescope.shared.brokers.rabbitmq.identity import RabbitIdentity
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.management import Management, may_hold_tasks
+from queuescope.shared.brokers.rabbitmq.publish import RabbitPublish
 from queuescope.shared.brokers.rabbitmq.purge import RabbitPurge
 from queuescope.shared.protocol.traits import Traits
 
@@ -41,6 +42,7 @@ class RabbitBroker(Broker):
         foresight = Foresight(self.publishing_link, self.management)
         self.counting = RabbitCounting(self, self.link, foresight)
         self.edit = RabbitEdit(self, self.link, foresight)
+        self.publish = RabbitPublish(address)
         self.purge = RabbitPurge(self, self.link, foresight)
 
     async def close(self) -> None:

@@ -9,6 +9,7 @@ from aiormq.abc import AbstractChannel
 from aiormq.exceptions import ChannelNotFoundEntity, ChannelPreconditionFailed
 from pamqp.commands import Basic, Queue
 
+from queuescope.shared.brokers.ports.events import LANE_BYTES, Lane
 from queuescope.shared.brokers.rabbitmq.channels import open_channel
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.names import wire_name
@@ -18,6 +19,15 @@ _RESTART = "RabbitMQ restarted, and events do not outlast a restart."
 _GONE = "The event queue was gone from RabbitMQ."
 _CLASSIC: dict[str, Any] = {"x-queue-type": "classic", "x-expires": 6 * 3600 * 1000}
 _ONE_MESSAGE: dict[str, Any] = {"x-max-length": 1, "x-overflow": "drop-head"}
+
+
+def lane_queue(buffer: str, lane: Lane) -> str:
+    return f"{buffer}.{lane}"
+
+
+def capped(cap_bytes: int) -> dict[str, Any]:
+    # Before RabbitMQ 3.12 a queue that is not lazy keeps its messages in memory.
+    return _CLASSIC | {"x-queue-mode": "lazy", "x-max-length-bytes": cap_bytes, "x-overflow": "drop-head"}
 
 
 async def find_queue(connection: AbstractConnection, name: str) -> Queue.DeclareOk | None:
@@ -43,6 +53,7 @@ class EventQueues:
         self._witness = f"{name}.witness"
         # Each connection has a marker of its own too, so that no replica can clear a drop that another missed.
         self._own_marker = ""
+        self._lanes = [lane_queue(name, lane) for lane in LANE_BYTES]
         self._signs = f"{name}.signs"
         self._events = wire_name(event_exchange)
         # Those that get no more events, and are deleted once they are drained.
@@ -61,7 +72,7 @@ class EventQueues:
         await channel.exchange_delete(self._signs)
 
     def _lasting(self) -> tuple[str, ...]:
-        return self.main, self.quorum, self.spare, self._dropped, self._witness
+        return self.main, self.quorum, self.spare, self._dropped, self._witness, *self._lanes
 
     async def set_up(
         self, connection: AbstractConnection, channel: AbstractChannel, cap_bytes: int
@@ -139,11 +150,7 @@ class EventQueues:
             await channel.queue_unbind(name, self._events, "#")
 
     async def _declare_capped(self, channel: AbstractChannel, name: str, cap_bytes: int) -> None:
-        arguments: dict[str, Any] = _CLASSIC | {
-            # Before RabbitMQ 3.12 a queue that is not lazy keeps its messages in memory.
-            "x-queue-mode": "lazy",
-            "x-max-length-bytes": cap_bytes,
-            "x-overflow": "drop-head",
+        arguments: dict[str, Any] = capped(cap_bytes) | {
             "x-dead-letter-exchange": self._signs,
             "x-dead-letter-routing-key": "dropped",
         }

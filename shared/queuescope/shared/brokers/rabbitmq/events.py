@@ -8,11 +8,12 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from aio_pika import ExchangeType
 from aio_pika.abc import AbstractIncomingMessage
 
-from queuescope.shared.brokers.ports.events import Batch, EventSource, Intake
-from queuescope.shared.brokers.rabbitmq.event_queues import EventQueues
+from queuescope.shared.brokers.ports.events import Batch, EventSource, Intake, Keep, Lane, lane_exchange
+from queuescope.shared.brokers.rabbitmq.event_queues import EventQueues, lane_queue
 from queuescope.shared.brokers.rabbitmq.event_source import RabbitSource
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.names import wire_name
+from queuescope.shared.brokers.rabbitmq.plugin_lanes import hear_lane
 from queuescope.shared.protocol.events import ONLINE_ROUTING_KEY, announced_worker
 from queuescope.shared.protocol.messages import UNREADABLE, decode_body
 
@@ -47,6 +48,13 @@ class RabbitEvents:
             while True:
                 await asyncio.sleep(_CHECK_SECONDS)
                 await channel.get_queue(name)  # raises once the channel is closed
+
+    async def hear_plugin(self, buffer: str, lane: Lane, keep: Keep) -> None:
+        await hear_lane(self._link.address, lane_exchange(self._exchange, lane), buffer, lane, keep)
+
+    async def ignore_plugin(self, buffer: str, lane: Lane) -> None:
+        async with self._link.channel(_REMOVE_SECONDS) as channel:
+            await channel.queue_delete(lane_queue(buffer, lane))
 
     async def has_buffer(self, name: str) -> bool:
         async with self._link.attempt() as connection:

@@ -17,6 +17,7 @@ from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.layout import RedisLayout
 from queuescope.shared.brokers.redis.link import RedisLink
 from queuescope.shared.brokers.redis.peek import RedisPeek
+from queuescope.shared.brokers.redis.publish import RedisPublish
 from queuescope.shared.brokers.redis.purge import RedisPurge
 from queuescope.shared.brokers.redis.sweep import RedisSweep
 from queuescope.shared.brokers.redis.unacked import RedisUnacked
@@ -45,6 +46,7 @@ class RedisBroker(Broker):
         self.events = RedisEvents(self.keys, settings)
         self.browse = RedisBrowse(self.keys)
         self.edit = RedisEdit(self.keys)
+        self.publish = RedisPublish(self.keys)
         self.unacked = unacked = RedisUnacked(self.keys)
         self.purge = RedisPurge(self.keys, unacked)
         self.peek = RedisPeek(self.keys, settings.control_exchange)

@@ -19,9 +19,9 @@ from queuescope.shared.brokers.ports.control import (
     Encoded,
     Replies,
 )
+from queuescope.shared.brokers.redis.fanout import hear_fanout
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.layout import RedisLayout, split_binding
-from queuescope.shared.brokers.redis.starting import hear_starting
 from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body, load_json
 
 _KEY_SECONDS = 30
@@ -42,7 +42,7 @@ class RedisControl(Control):
         self._reply_exchange = _private_name()
 
     async def hear_starting_workers(self, hear: Callable[[bytes], None]) -> None:
-        await hear_starting(self._keys, f"queuescope.{self._namespace}.starting", hear)
+        await hear_fanout(self._keys, f"queuescope.{self._namespace}.starting", hear)
 
     async def tell(self, command: Command) -> None:
         await self._publish(self._keys.layout, command)

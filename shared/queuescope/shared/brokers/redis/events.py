@@ -6,13 +6,14 @@ from contextlib import asynccontextmanager
 from queuescope.shared.base.errors import InvalidInput
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import parse_broker_url
-from queuescope.shared.brokers.ports.events import Batch, EventSource, Intake
+from queuescope.shared.brokers.ports.events import Batch, EventSource, Intake, Keep, Lane, lane_exchange
 from queuescope.shared.brokers.redis.arrivals import hear_arrivals
 from queuescope.shared.brokers.redis.event_source import RedisSource
 from queuescope.shared.brokers.redis.event_stream import EventStream, stream_keys
 from queuescope.shared.brokers.redis.event_subscription import Subscription
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.link import RedisLink
+from queuescope.shared.brokers.redis.plugin_lanes import hear_lane
 
 _BUFFER_BYTES = 64 * 1024 * 1024
 
@@ -33,6 +34,12 @@ class RedisEvents:
 
     async def hear_arrivals(self, announce: Callable[[str], None]) -> None:
         await hear_arrivals(self._link, self._channels, announce)
+
+    async def hear_plugin(self, buffer: str, lane: Lane, keep: Keep) -> None:
+        await hear_lane(self._keys, lane_exchange(self._exchange, lane), lane, keep)
+
+    async def ignore_plugin(self, buffer: str, lane: Lane) -> None:
+        """Pub/sub collects nothing."""
 
     async def has_buffer(self, name: str) -> bool:
         async with self._bus() as bus, bus.attempt() as client:

@@ -43,13 +43,14 @@ WITH resumed AS (
     UPDATE operations SET state = 'running', phase = body->>'phase', error = body->>'error', finished_at = NULL
     FROM set_aside
     WHERE source = 'operations' AND id = body->>'id'
-      AND queue NOT IN (SELECT queue FROM operations WHERE phase = 'broker')
+      AND (kind = 'retry' OR queue NOT IN (SELECT queue FROM operations WHERE phase = 'broker'))
     RETURNING id
 )
 DELETE FROM set_aside WHERE source = 'operations' AND body->>'id' IN (SELECT id FROM resumed);
 
 -- name: list_interrupted_queues
-SELECT DISTINCT queue FROM operations JOIN set_aside ON source = 'operations' AND id = body->>'id' ORDER BY queue;
+SELECT DISTINCT queue FROM operations JOIN set_aside ON source = 'operations' AND id = body->>'id'
+WHERE kind <> 'retry' ORDER BY queue;
 
 -- name: become_original
 -- Rules, channels and incidents may have been deleted meanwhile.

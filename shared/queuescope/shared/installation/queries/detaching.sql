@@ -11,3 +11,8 @@ WITH own AS (
     WHERE operation_id IN (SELECT id FROM own) AND anchors IS NOT NULL
 )
 SELECT ARRAY(SELECT id FROM own);
+
+-- name: own_retries
+SELECT ARRAY(
+    SELECT id FROM operations, attachment WHERE kind = 'retry' AND (copied_at IS NULL OR created_at >= copied_at)
+);

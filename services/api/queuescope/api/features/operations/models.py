@@ -6,10 +6,11 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from queuescope.api.features.browsing.models import Example, MessageFilter, MessageId, TaskCount
+from queuescope.api.features.retries.outcomes import SkipCount, SourceCount
 from queuescope.api.web.inputs import Choice, Input, PageQuery
 from queuescope.api.web.outputs import Output
 
-KindName = Literal["delete", "move", "cancel", "purge", "undo", "census"]
+KindName = Literal["delete", "move", "cancel", "purge", "undo", "census", "retry"]
 
 
 def _distinct_ids(task_ids: list[str]) -> list[str]:
@@ -75,7 +76,7 @@ class Operation(Output):
     )
     error: str | None = Field(None, description="Why it failed or, while running, why it is being retried.")
     dry_run: bool = False
-    queue: str
+    queue: str = Field(description="Empty for a retry that sends to several queues, or to none.")
     target: str | None = None
     filter: MessageFilter | None = Field(None, description="`q` shows only once it has matched something.")
     permanent: bool = False
@@ -111,6 +112,13 @@ class Operation(Output):
         0, description="In a dry run, the matches that a cancel has reached before."
     )
     tasks: list[TaskCount] | None = Field(None, description="What a census counted, the most frequent first.")
+    count: int | None = Field(None, description="The runs that a retry has sent.")
+    by_source: list[SourceCount] | None = Field(None, description="Where a retry found their messages.")
+    by_queue: dict[str, int] | None = Field(None, description="Where a retry sent them.")
+    skipped: list[SkipCount] | None = Field(None, description="The runs that a retry left alone.")
+    in_chords: int | None = Field(None, description="The retried runs that may belong to a chord.")
+    per_second: float | None = None
+    stopped_by: str | None = Field(None, description="Who asked a retry to stop.")
     warnings: list[str] = []
     can_undo: bool = False
     undo_expires_at: datetime | None = None

@@ -27,7 +27,7 @@ from queuescope.shared.installation.copies import refuse_inherited
 from queuescope.shared.protocol.messages import label
 
 WAIT_SECONDS = 10
-# `_check_target` has just read the queues.
+# `check_target` has just read the queues.
 _TARGET_AGE_SECONDS = 2
 
 
@@ -123,7 +123,7 @@ async def check_action(call: Call, queue: str, action: BulkAction, scope: Scope)
     context = call.context
     extent = await require(context.broker.edit).measure(await known_queue(context, queue))
     if action.target:
-        await _check_target(context, queue, action.target)
+        await check_target(context, queue, action.target)
     wanted = action.filter or MessageFilter()
     return Intent(
         kind=action.action.value,
@@ -142,28 +142,38 @@ async def check_action(call: Call, queue: str, action: BulkAction, scope: Scope)
 
 
 async def _answer(context: Context, intent: Intent, dry_run: bool) -> Operation:
-    warnings = await _warn_of_target(context, intent.target) if intent.target else []
+    warnings = await warn_of_target(context, intent.target) if intent.target else []
     answer = await (preview if dry_run else _run)(context, intent)
     answer.warnings += warnings
+    return answer
+
+
+async def await_result(
+    context: Context, operation_id: str, attempt: "asyncio.Task[None] | None", seconds: float
+) -> Operation:
+    """The operation once it has ended, or as it stands after `seconds`."""
+    ends = time.monotonic() + seconds
+    if attempt:
+        await asyncio.wait([attempt], timeout=seconds)
+    # After an interruption another attempt goes on, here or on another replica.
+    while (
+        answer := await read_operation(context, operation_id)
+    ).state == "running" and time.monotonic() < ends:
+        await asyncio.sleep(0.2)
     return answer
 
 
 async def _run(context: Context, intent: Intent) -> Operation:
     ends = time.monotonic() + WAIT_SECONDS
     operation_id, attempt = await runner.start(context, intent)
-    await asyncio.wait([attempt], timeout=ends - time.monotonic())
-    # After an interruption another attempt goes on, here or on another replica.
-    while (
-        answer := await read_operation(context, operation_id)
-    ).state == "running" and time.monotonic() < ends:
-        await asyncio.sleep(0.2)
+    answer = await await_result(context, operation_id, attempt, ends - time.monotonic())
     if answer.state == "failed" and not answer.affected and (answer.error or "").startswith(QUEUE_IS_LOCKED):
         await context.database.execute(QUERIES["forget"], operation_id)
         raise Conflict(answer.error)
     return answer
 
 
-async def _check_target(context: Context, queue: str, target: str) -> None:
+async def check_target(context: Context, queue: str, target: str) -> None:
     if target == queue:
         raise InvalidInput(f"The messages are in {queue!r} already.")
     known = {state.name: state for state in (await context.queues.read()).queues}
@@ -175,7 +185,7 @@ async def _check_target(context: Context, queue: str, target: str) -> None:
         raise Conflict(f"The target {target!r} cannot be used. {known[target].reason}")
 
 
-async def _warn_of_target(context: Context, target: str) -> list[str]:
+async def warn_of_target(context: Context, target: str) -> list[str]:
     for state in (await context.queues.read(_TARGET_AGE_SECONDS)).queues:
         if state.name == target and state.paused:
             return [f"{target!r} is paused, so the messages wait there until it is resumed."]

@@ -41,7 +41,7 @@ async def start(context: Context, intent: Intent) -> tuple[str, "asyncio.Task[No
                 f"The operation {holder} is still changing {intent.queue!r}. Try again when it is done."
             )
         await asyncio.sleep(0.05)
-    return row["id"], _spawn(Job.of(context, row))
+    return row["id"], spawn(Job.of(context, row))
 
 
 @asynccontextmanager
@@ -49,7 +49,7 @@ async def running_operations(context: Context) -> AsyncIterator[None]:
     async def take_over() -> None:
         for row in await context.database.fetch(QUERIES["take_over"], LEASE_SECONDS):
             _log.info("operation_taken_over", operation_id=row["id"], attempt=row["attempt"])
-            _spawn(Job.of(context, row))
+            spawn(Job.of(context, row))
 
     try:
         async with in_background(repeat("take_over_operations", _TAKE_OVER_SECONDS, take_over)):
@@ -59,7 +59,7 @@ async def running_operations(context: Context) -> AsyncIterator[None]:
             await asyncio.wait(pending, timeout=2)
 
 
-def _spawn(job: Job) -> "asyncio.Task[None]":
+def spawn(job: Job) -> "asyncio.Task[None]":
     task = asyncio.create_task(_attempt(job))
     _running(job.context).add(task)
     task.add_done_callback(_running(job.context).discard)
@@ -123,10 +123,10 @@ async def _finish(job: Job, still_held: int | None) -> None:
         row = await connection.fetchrow(QUERIES["finish"], job.id, job.attempt, still_held)
         if not row:
             raise TakenOver
-        if job.scope == "runs" or (row["error"] and not row["affected"]):
+        own = KINDS[job.kind].audit_details(row)
+        if (job.scope == "runs" and not own) or (row["error"] and not row["affected"]):
             return
-        details = {
-            "operation_id": job.id,
+        details = own or {
             "task_id": job.task_ids[0] if job.task_ids and job.scope == "message" else None,
             "task_name": job.task_name,
             "q": row["q"] and displayable(row["q"]),
@@ -137,8 +137,8 @@ async def _finish(job: Job, still_held: int | None) -> None:
             "lost": row["lost"] or None,
             "runs": row["runs_changed"],
             "held": row["held"],
-            "error": row["error"],
         }
+        details = {"operation_id": job.id} | details | {"error": row["error"]}
         action = job.kind + {"message": "_message", "matching": "_messages"}.get(job.scope, "")
         given = {name: value for name, value in details.items() if value is not None}
         await record_audit(connection, job.username, action, job.queue, given)

@@ -23,6 +23,7 @@ class Status(Choice):
     FAILED = "failed"
     REVOKED = "revoked"
     REJECTED = "rejected"
+    IGNORED = "ignored"
     LOST = "lost"
     UNKNOWN = "unknown"
 
@@ -44,7 +45,8 @@ class Attempt(BaseModel):
     started_at: datetime | None
     finished_at: datetime | None
     outcome: str | None = Field(
-        description="succeeded, failed, retried, requeued, revoked, rejected, lost or unknown. Null until it ends."
+        description="succeeded, failed, retried, requeued, revoked, rejected, ignored, lost or unknown. "
+        "Null until it ends."
     )
     exception: str | None
     traceback: str | None

@@ -79,3 +79,33 @@ DELETE FROM cancels WHERE ctid = ANY(ARRAY(
       AND NOT EXISTS (SELECT FROM runs WHERE runs.task_id = cancels.task_id AND finished_at IS NULL)
     LIMIT $2
 ));
+
+-- name: kept_messages
+-- An open one may have come before its run's first event.
+DELETE FROM kept_messages WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM kept_messages AS kept
+    WHERE coalesce(
+        (SELECT status = 'succeeded' FROM runs WHERE runs.task_id = kept.task_id LIMIT 1),
+        NOT is_open OR stored_at < now() - make_interval(secs => $1)
+    )
+    LIMIT $2 FOR UPDATE SKIP LOCKED
+));
+
+-- name: run_states
+-- A run that did not succeed keeps its last progress, which shows how far it got.
+DELETE FROM run_states WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM run_states AS states
+    WHERE coalesce(
+        (SELECT status = 'succeeded' FROM runs WHERE runs.task_id = states.task_id LIMIT 1),
+        stored_at < now() - make_interval(secs => $1)
+    )
+    LIMIT $2 FOR UPDATE SKIP LOCKED
+));
+
+-- name: run_groups
+DELETE FROM run_groups WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM run_groups AS member
+    WHERE seen_at < now() - make_interval(secs => $1)
+      AND (SELECT true FROM runs WHERE runs.task_id = member.task_id LIMIT 1) IS NULL
+    ORDER BY seen_at LIMIT $2
+));

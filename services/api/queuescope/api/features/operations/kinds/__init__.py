@@ -6,6 +6,7 @@ from queuescope.api.features.operations.kinds.census import CensusKind
 from queuescope.api.features.operations.kinds.delete import DeleteKind
 from queuescope.api.features.operations.kinds.move import MoveKind
 from queuescope.api.features.operations.kinds.purge import PurgeKind
+from queuescope.api.features.operations.kinds.retry import RetryKind
 from queuescope.api.features.operations.kinds.undo import UndoKind
 from queuescope.api.features.operations.models import KindName
 
@@ -16,4 +17,5 @@ KINDS: dict[KindName, OperationKind] = {
     "purge": PurgeKind(),
     "undo": UndoKind(),
     "census": CensusKind(),
+    "retry": RetryKind(),
 }

@@ -1,7 +1,7 @@
 """What sets one kind of operation apart. The journal, leases, takeovers and the audit are common to all."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from asyncpg import Record
 
@@ -41,3 +41,7 @@ class OperationKind(ABC):
     def report(self, row: Record, operation: Operation) -> None:
         """Adds the figures that only this kind has."""
         return
+
+    def audit_details(self, row: Record) -> dict[str, Any] | None:
+        """For a kind that the usual audit row, of a queue and its messages, does not describe."""
+        return None

@@ -7,11 +7,11 @@ INSERT INTO operations (
     message_ids, lease_until
 )
 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, now() + make_interval(secs => $14))
-ON CONFLICT (queue) WHERE phase = 'broker' DO NOTHING
+ON CONFLICT (queue) WHERE phase = 'broker' AND kind <> 'retry' DO NOTHING
 RETURNING *;
 
 -- name: holder
-SELECT id FROM operations WHERE queue = $1 AND phase = 'broker';
+SELECT id FROM operations WHERE queue = $1 AND phase = 'broker' AND kind <> 'retry';
 
 -- name: take_over
 UPDATE operations SET attempt = attempt + 1, lease_until = now() + make_interval(secs => $1)

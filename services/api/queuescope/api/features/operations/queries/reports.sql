@@ -3,7 +3,7 @@
 WITH described AS NOT MATERIALIZED (
     SELECT id, kind, scope, queue, target, task_name, q, permanent, list_keys, undo_of, username, created_at,
            finished_at, state, phase, trouble, error, total, scanned, missed, affected, chunks, chunks_marked,
-           runs_changed, held, is_best_guess, may_repeat, census, rolled_back, lost, skipped,
+           runs_changed, held, is_best_guess, may_repeat, census, rolled_back, lost, skipped, retry, stopped_by,
            (SELECT coalesce(sum(size - restored), 0) FROM operation_chunks
             WHERE operation_id = operations.id AND messages IS NOT NULL) AS in_trash,
            (SELECT undo.id FROM operations AS undo

@@ -4,6 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgpack
+
+from queuescope.shared.base.database import Connection
+from queuescope.shared.base.resources import load_queries
 from queuescope.shared.protocol.events import FAILED, RETRIED
 from queuescope.shared.runs.attempts import Attempt
 from queuescope.shared.runs.errors import exception_type
@@ -13,6 +17,8 @@ from queuescope.shared.runs.steps import AT, KIND, History
 # Plain tuples in the shape of `Tally`.
 Tallies = list[tuple[Any, ...]]
 
+_queries = load_queries(__file__, "tallying")
+
 
 class Standing(NamedTuple):
     queue: str
@@ -20,6 +26,11 @@ class Standing(NamedTuple):
     history: History
     attempts: Sequence[Attempt]
     run: Progress
+
+
+async def add_tallies(connection: Connection, tallies: Tallies) -> None:
+    if tallies:
+        await connection.execute(_queries["add"], msgpack.packb(tallies))
 
 
 def tally_change(before: Standing | None, after: Standing, tallies: Tallies) -> None:

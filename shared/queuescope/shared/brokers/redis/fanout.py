@@ -1,4 +1,4 @@
-"""Hears workers with the plugin as they start."""
+"""Listens to one of the worker plugin's fanout exchanges."""
 
 import time
 from collections.abc import Callable
@@ -9,7 +9,8 @@ from queuescope.shared.brokers.redis.layout import escape_glob
 _PING_SECONDS = 10
 
 
-async def hear_starting(keys: RedisKeys, exchange: str, hear: Callable[[bytes], None]) -> None:
+async def hear_fanout(keys: RedisKeys, exchange: str, hear: Callable[[bytes], None]) -> None:
+    """Ends when the connection has gone silent."""
     link = keys.link
     async with link.attempt(None) as client, client.pubsub() as listener:
         channels = keys.layout.fanout_channels(

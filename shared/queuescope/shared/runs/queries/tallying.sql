@@ -1,0 +1,2 @@
+-- name: add
+INSERT INTO tallies (body) VALUES ($1);
