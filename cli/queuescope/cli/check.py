@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Literal, NamedTuple
 
 import click
 from asyncpg import PostgresError
 
+from queuescope.cli.check_database import check_database
+from queuescope.cli.check_events import check_events
+from queuescope.cli.check_results import Result
 from queuescope.cli.options import with_settings
-from queuescope.cli.postgres_programs import OLDEST_MAJOR_VERSION, installed_servers
 from queuescope.cli.terminal import plain
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import QueuescopeError
@@ -20,18 +21,12 @@ from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.brokers.ports.control import Command, Control, Serializer
+from queuescope.shared.installation.recognition import require_own_broker
+from queuescope.shared.installation.record import Installation
 from queuescope.shared.workers.dialects import SERIALIZERS, choose_dialect, why_unasked
-from queuescope.shared.workers.polls import ask_configs
 from queuescope.shared.workers.topology import adopt_topology
 
-_PATIENCE_SECONDS = 3
-_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
-
-
-class Result(NamedTuple):
-    verdict: Literal["ok", "warn", "fail"]
-    subject: str
-    text: str
+_COLOURS = {"ok": "green", "note": "cyan", "warn": "yellow", "fail": "red"}
 
 
 @click.command()
@@ -45,7 +40,7 @@ def check(settings: Settings) -> None:
 
 async def _report(settings: Settings) -> bool:
     passed = True
-    for subject, checks in (("broker", _check_broker), ("database", _check_database)):
+    for subject, checks in (("broker", _check_broker), ("database", check_database)):
         results = []
         try:
             async for result in checks(settings):
@@ -56,29 +51,6 @@ async def _report(settings: Settings) -> bool:
             click.echo(f"{click.style(f'{verdict:<4}', fg=_COLOURS[verdict])}  {subject:<8}  {plain(text)}")
             passed &= verdict != "fail"
     return passed
-
-
-async def _check_database(settings: Settings) -> AsyncIterator[Result]:
-    if not settings.database_url:
-        own = f"None is set, so `queuescope up` runs its own in {settings.data_dir}."
-        if installed_servers():
-            yield Result("ok", "database", own)
-        else:
-            yield Result("warn", "database", f"{own} It will first install PostgreSQL, or say how to.")
-        return
-    async with Database(settings.database_url) as database:
-        version = int(await database.fetchval("SHOW server_version_num")) // 10_000
-        takes_writes = await database.takes_writes()
-    if database.url.warning:
-        yield Result("warn", "database", database.url.warning)
-    if version < OLDEST_MAJOR_VERSION:
-        yield Result(
-            "fail", "database", f"PostgreSQL {version} is too old. Use {OLDEST_MAJOR_VERSION} or later."
-        )
-    elif not takes_writes:
-        yield Result("fail", "database", f"PostgreSQL {version} is read-only. Use the primary.")
-    else:
-        yield Result("ok", "database", f"PostgreSQL {version} answers.")
 
 
 async def _check_broker(settings: Settings) -> AsyncIterator[Result]:
@@ -127,24 +99,8 @@ async def _check_workers(broker: Broker) -> AsyncIterator[Result]:
         yield Result("warn", "workers", f"No worker answered. {await _why_no_workers(broker)}")
         return
     yield Result("ok", "workers", f"{len(names)} answered: {', '.join(sorted(names)[:10])}.")
-    configs = await ask_configs(broker, names)
-    unset = [name for name, config in configs.items() if not config.sends_task_events]
-    if mute := await _without_task_events(control, unset):
-        yield Result(
-            "warn",
-            "events",
-            f"{', '.join(mute[:10])}: task events are off, so no runs are recorded. "
-            "Set worker_send_task_events = True, or start the worker with -E.",
-        )
-    if not all(config.sends_sent_events for config in configs.values()):
-        yield Result(
-            "warn",
-            "events",
-            "Sent events are off, so runs have no queue and no wait. "
-            "Set task_send_sent_event = True wherever tasks are sent.",
-        )
-    elif configs and not mute:
-        yield Result("ok", "events", "Workers send task events, and sent events are on.")
+    async for result in check_events(broker, names):
+        yield result
 
 
 async def _adopt_known_dialect(broker: Broker) -> None:
@@ -152,6 +108,7 @@ async def _adopt_known_dialect(broker: Broker) -> None:
     if url := broker.settings.database_url:
         with suppress(QueuescopeError, PostgresError):
             async with Database(url) as database:
+                await require_own_broker(await Installation.load(database), broker.identity)
                 await adopt_topology(database, broker)
 
 
@@ -170,16 +127,6 @@ async def _greet(control: Control) -> tuple[set[str], int, int]:
         control.dialect = choose_dialect(accepted, dialect)
         names, unreadable = set(accepted), max(unreadable, second.unreadable)
     return names, unreadable, max((first.listeners or 0) - len(names) - unreadable, 0)
-
-
-async def _without_task_events(control: Control, names: list[str]) -> list[str]:
-    """Only the answer to `enable_events` shows `-E`. Where that turned them on, they are turned off again."""
-    replies = await control.ask(Command("enable_events", {}, names), _PATIENCE_SECONDS)
-    were_off = sorted(
-        name for name, reply in replies.by_worker.items() if reply == {"ok": "task events enabled"}
-    )
-    await control.tell(Command("disable_events", {}, were_off))
-    return were_off
 
 
 async def _why_no_workers(broker: Broker) -> str:

@@ -156,7 +156,13 @@ async def _detach(settings: Settings) -> None:
         await detaching.remove_traces(broker, installation.id)
         await detaching.remove_receipts(database, broker)
         await record_audit(database, actor(), "detach", str(broker.identity.place), {})
-    click.echo("Queuescope has nothing left on the broker.")
+    if installation.copy_of:
+        click.echo(
+            "This database is a copy, and has nothing left on the broker. Its original's pauses and event buffer "
+            "are untouched. If the original is gone, run `queuescope restored`, and then this again."
+        )
+    else:
+        click.echo("Queuescope has nothing left on the broker.")
     if silent := sorted({name for names in resumes.values() for name in names}):
         raise Conflict(
             plain(f"These workers were told to resume, and did not confirm it: {', '.join(silent)}. ")

@@ -28,6 +28,10 @@ class Installation(BaseModel):
     async def load(cls, database: Database | Connection) -> Self:
         return cls.model_validate(dict((await database.fetch(_queries["load"]))[0]))
 
+    @classmethod
+    async def load_if_migrated(cls, database: Database) -> Self | None:
+        return await cls.load(database) if await database.fetchval(_queries["exists"]) else None
+
     @property
     def predates_marks(self) -> bool:
         """Version 0.1 stored this data, and no later one has seen its broker."""

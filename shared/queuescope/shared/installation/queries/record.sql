@@ -7,6 +7,9 @@ SELECT installation.id, broker_place, broker_server_names, copy_of, copied_at,
        pg_postmaster_start_time() AS database_started_at
 FROM installation, attachment;
 
+-- name: exists
+SELECT to_regclass('attachment') IS NOT NULL;
+
 -- name: note_broker
 UPDATE attachment SET broker_place = $1, broker_server_names = $2, broker_seen_at = now();
 
