@@ -38,9 +38,10 @@ async def test_a_new_installation_has_a_rule_of_each_kind_and_deleted_ones_stay_
         "doctor": {"minutes": 2},
         "ingest_stalled": {"minutes": 2},
     }
-    assert [kind["kind"] for kind in (await api.get("/api/alerts/kinds"))["items"]] == [
-        r["kind"] for r in rules
-    ]
+    kinds = [kind["kind"] for kind in (await api.get("/api/alerts/kinds"))["items"]]
+    # It has no default rule, since it must name its tasks.
+    kinds.remove("task_silent")
+    assert kinds == [r["kind"] for r in rules]
     assert {(rule["state"], rule["reason"]) for rule in rules} == {
         ("could_not_check", "No sampler has checked this rule lately.")
     }

@@ -62,7 +62,7 @@ class Client:
                 f"Cannot reach Queuescope at {mask_url(self.url)}: {cause}. Is it running, and is QUEUESCOPE_URL right?"
             ) from None
         try:
-            answer = orjson.loads(content)
+            answer: Any = None if status == 204 else orjson.loads(content)
             if status >= 300:
                 raise QueuescopeError(answer["detail"])
         except (ValueError, LookupError, TypeError):

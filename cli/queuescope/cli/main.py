@@ -26,6 +26,7 @@ COMMANDS = {
     "give-back": "queuescope.cli.plugin:give_back",
     "run-now": "queuescope.cli.plugin:run_now",
     "doctor": "queuescope.cli.doctor:doctor",
+    "schedules": "queuescope.cli.schedules:schedules",
     "prune": "queuescope.cli.prune:prune_command",
     "migrate": "queuescope.cli.migrate:migrate_command",
     "moved": "queuescope.cli.installation:moved",

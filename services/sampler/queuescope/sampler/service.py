@@ -22,6 +22,7 @@ from queuescope.sampler.jobs.rollups import merge_old_rollups
 from queuescope.sampler.jobs.samples import Sampling
 from queuescope.sampler.jobs.watcher import Watcher
 from queuescope.sampler.leadership import lead
+from queuescope.sampler.schedules.job import ScheduleKeeper
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.service import database_problem, repeat, serving_probes
 from queuescope.shared.base.settings import Settings
@@ -81,6 +82,9 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
         "check_alerts", min(poll_seconds, 5), Evaluation(settings, database, broker, queues).check_rules
     )
     yield repeat("drop_kept", 2, partial(drop_needless_messages, database, store_args=settings.store_args))
+    schedules = ScheduleKeeper(database)
+    yield repeat("study_schedules", min(poll_seconds, 2), schedules.study)
+    yield repeat("forget_schedules", 600, schedules.forget)
     yield repeat("merge_rollups", 60, partial(merge_old_rollups, database))
     yield repeat("tend_segments", 10, partial(tend_segments, settings, database))
     yield repeat("convert_runs", 60, partial(convert_old_runs, database))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, Field, field_validator
 
 RuleKind = Literal[
     "queue_backlog",
@@ -11,6 +11,7 @@ RuleKind = Literal[
     "broker_unreachable",
     "broker_memory",
     "failure_rate",
+    "task_silent",
     "doctor",
     "ingest_stalled",
 ]
@@ -18,6 +19,21 @@ EVERY_QUEUE = "*"
 
 _WindowMinutes = Annotated[float, Field(gt=0, le=1440, description="The window, in minutes")]
 _MinRuns = Annotated[int, Field(ge=1, description="The fewest runs to judge by")]
+
+
+def _joined(names: Any) -> Any:
+    if isinstance(names, list) and all(isinstance(name, str) for name in names):
+        names = ",".join(names)
+    if not isinstance(names, str):
+        return names
+    return ", ".join(filter(None, (name.strip() for name in names.replace("\n", ",").split(","))))
+
+
+_TaskNames = Annotated[
+    str,
+    Field(min_length=1, max_length=2000, description="Task names or patterns, separated by commas"),
+    BeforeValidator(_joined),
+]
 
 
 class Parameters(BaseModel):
@@ -48,6 +64,7 @@ class QueueWait(Parameters):
     seconds: float = Field(60, gt=0, description="The wait, in seconds")
     minutes: _WindowMinutes = 15
     min_runs: _MinRuns = 5
+    task_names: _TaskNames = "*"
 
 
 class QueueGrowing(Parameters):
@@ -77,6 +94,16 @@ class FailureRate(Parameters):
     percent: float = Field(20, gt=0, le=100, description="Percent of the runs that succeeded or failed")
     minutes: _WindowMinutes = 15
     min_runs: _MinRuns = 10
+    task_names: _TaskNames = "*"
+
+
+class TaskSilent(Parameters):
+    """A task has not succeeded for too long."""
+
+    takes_queue_pattern = False
+    needs_workers = True
+    task_names: _TaskNames
+    minutes: float = Field(60, gt=0, le=100 * 1440, description="The longest silence, in minutes")
 
 
 class DoctorFinding(Lasting):
@@ -99,6 +126,7 @@ PARAMETERS: dict[RuleKind, type[Parameters]] = {
     "broker_unreachable": BrokerUnreachable,
     "broker_memory": BrokerMemory,
     "failure_rate": FailureRate,
+    "task_silent": TaskSilent,
     "doctor": DoctorFinding,
     "ingest_stalled": IngestStalled,
 }

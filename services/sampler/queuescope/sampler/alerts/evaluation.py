@@ -5,8 +5,9 @@ from datetime import timedelta
 
 import asyncpg
 
-from queuescope.sampler.alerts.checks import Check, check_rule
+from queuescope.sampler.alerts.checks import Check
 from queuescope.sampler.alerts.facts import AlertFacts
+from queuescope.sampler.alerts.task_names import TaskChecks
 from queuescope.sampler.alerts.transitions import Memory, Patience, explain_unchecked, plan_transitions
 from queuescope.shared.alerts import kinds
 from queuescope.shared.alerts.incidents import Ending, read_open_incidents, resolve_incidents
@@ -34,6 +35,7 @@ class Evaluation:
         self._database = database
         self._broker = broker
         self._queues = queues
+        self._checks = TaskChecks(database)
         # By minutes: when it was read, in epoch seconds, and the figures.
         self._windows: dict[float, tuple[float, dict[str, RunFigures]]] = {}
 
@@ -44,7 +46,7 @@ class Evaluation:
         parameters = [kinds.PARAMETERS[rule["kind"]].model_validate(rule["parameters"]) for rule in rules]
         facts = await self._gather(parameters)
         for rule, each in zip(rules, parameters, strict=True):
-            await self._store(rule, each, check_rule(each, rule["queue_pattern"], facts), facts)
+            await self._store(rule, each, await self._checks.check(each, rule["queue_pattern"], facts), facts)
 
     async def _gather(self, parameters: list[kinds.Parameters]) -> AlertFacts:
         database, taken_at = self._database, now()

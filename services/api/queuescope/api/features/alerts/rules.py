@@ -36,7 +36,7 @@ _Pattern = Annotated[
     AfterValidator(lambda typed: typed.strip() or EVERY_QUEUE),
 ]
 _Parameters = Annotated[
-    dict[str, Any], Field(description="Numbers; `/api/alerts/kinds` lists them. Null means the default.")
+    dict[str, Any], Field(description="`/api/alerts/kinds` lists them. Null means the default.")
 ]
 _Channels = Annotated[list[int], Field(max_length=100, description="The ids of the channels to notify.")]
 
@@ -83,7 +83,7 @@ class Rule(Output):
     name: str
     kind: RuleKind
     queue_pattern: str
-    parameters: dict[str, int | float]
+    parameters: dict[str, int | float | str]
     channels: list[int]
     enabled: bool
     open_after_seconds: float
@@ -100,7 +100,7 @@ class Rule(Output):
 class KindParameter(Output):
     name: str
     description: str
-    default: int | float
+    default: int | float | str | None = Field(description="Null when it must be given.")
 
 
 class Kind(Output):
@@ -118,7 +118,11 @@ KINDS = [
         takes_queue_pattern=model.takes_queue_pattern,
         lasts_by_minutes=issubclass(model, Lasting),
         parameters=[
-            KindParameter(name=name, description=field.description or "", default=field.default)
+            KindParameter(
+                name=name,
+                description=field.description or "",
+                default=None if field.is_required() else field.default,
+            )
             for name, field in model.model_fields.items()
         ],
     )
@@ -139,13 +143,19 @@ async def list_rules(context: Context, rule_id: int | None = None) -> list[Rule]
             "ok": True,
         }
         worked_out = {
-            "parameters": PARAMETERS[row["kind"]].model_validate(row["parameters"]).model_dump(),
+            "parameters": _shown_parameters(row["kind"], row["parameters"]),
             "state": next(state for state, holds in states.items() if holds),
             "reason": reason or row["inapplicable_reason"] if row["enabled"] else None,
             "silenced_until": row["silenced_until"] if row["is_silenced"] else None,
         }
         rules.append(Rule.model_validate(dict(row) | worked_out))
     return rules
+
+
+def _shown_parameters(kind: RuleKind, stored: dict[str, Any]) -> dict[str, Any]:
+    """Every limit, and `task_names` only where they narrow the rule."""
+    parameters = PARAMETERS[kind].model_validate(stored)
+    return parameters.model_dump(exclude={"task_names"}) | parameters.model_dump(exclude_defaults=True)
 
 
 async def read_rule(context: Context, rule_id: int) -> Rule:
