@@ -61,8 +61,11 @@ async def test_only_a_fresh_check_without_findings_is_healthy(api, database):
             assert "no recent check" in printed.stderr
     await Findings(unchecked=["Something."]).save(database)
     printed = await run(api)
-    assert printed.exit_code == 0
-    assert "No findings" in printed.stdout and "Not checked: Something." in printed.stdout
+    assert (printed.exit_code, (await api.get("/api/doctor"))["healthy"]) == (2, None)
+    assert "not all was checked. Something." in printed.stderr
+    await Findings().save(database)
+    printed = await run(api)
+    assert (printed.exit_code, "No findings" in printed.stdout) == (0, True)
 
 
 async def test_the_command_prints_users_text_without_escapes(api, database):

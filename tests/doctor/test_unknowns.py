@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from tests.support.events import event, heartbeat, publish, received, sent
 from tests.support.unacked import wait_for_report
 from tests.support.waiting import wait_until
@@ -81,3 +83,17 @@ async def test_clocks_that_are_apart_give_no_wait_and_a_finding(redis_url, clini
         task_id: round(wait, 3) for task_id, wait in (await wait_until(waits)).items() if wait is not None
     }
     assert measured == {"right@test 0": 1, "fast@test 600": 1, "slow@test -600": 1}
+
+
+@pytest.mark.chaos
+async def test_health_is_unknown_while_no_event_can_be_read(broker_url, stack, start_worker):
+    api = await stack(broker_url)
+    await start_worker(broker_url, config={"event_exchange": "elsewhere"})
+
+    async def says(words):
+        answer = await api.get("/api/doctor")
+        return answer["healthy"] is None and words in answer["reason"]
+
+    await wait_until(lambda: says("event_exchange"), timeout=60)
+    await api.stop("ingest")
+    await wait_until(lambda: says("ingest is down"), timeout=60)

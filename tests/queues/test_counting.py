@@ -145,3 +145,15 @@ async def test_history_keeps_peaks_and_gaps(redis_url, stack, database):
     for hours in (0.5, 5e-324):
         assert (await api.get("/api/queues/q/history", hours=hours))["bucket_seconds"] == 60
     assert (await api.request("GET", "/api/queues/q/history?hours=0")).status == 400
+
+
+async def test_rate_limited_tasks_are_outstanding(broker_url, stack, start_worker, producer):
+    api = await stack(broker_url)
+    worker = await start_worker(broker_url)
+    await wait_for_queue(api, "celery", running=0, workers=[worker.hostname])
+    for _ in range(4):
+        producer(broker_url).send_task("tasks.add_limited", (1, 2))
+    await wait_until(lambda: worker.executions)
+    await wait_for_queue(api, "celery", depth=0, running=0, reserved=3)
+    backlog = await api.get("/api/queues/celery/backlog")
+    assert (backlog["outstanding"], backlog["is_lower_bound"]) == (3, False)

@@ -131,3 +131,12 @@ async def test_a_killed_conversion_goes_on_and_loses_no_event(old, empty_databas
         " FROM runs"
     )
     assert tuple(counted) == (*[len(OLD_RUNS) * (copies + 1)] * 2, 33 * (copies + 1) + copies)
+
+
+async def test_what_it_called_lost_is_unknown(old):
+    marked = "UPDATE runs SET status = 'lost', marked_at = last_event_at + '1 microsecond' WHERE task_id = 'idle-0'"
+    await old.execute(marked)
+    await migrate(old)
+    await convert_runs(old, lambda _: None)
+    status, reason = await old.fetchrow("SELECT status, reason FROM runs WHERE task_id = 'idle-0'")
+    assert (status, "without proof" in reason) == ("unknown", True)

@@ -4,14 +4,13 @@
 that may still wait or run gets no verdict.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from queuescope.sampler.takers import Takers, doubt_period, takers_of
 from queuescope.shared.held.departures import (
-    HEARTBEAT_SECONDS,
     REMEMBERED,
     Departure,
     by_our_clock,
@@ -21,8 +20,6 @@ from queuescope.shared.held.observation import Observation
 from queuescope.shared.held.state import Evidence
 from queuescope.shared.workers.reports import Worker, WorkerReport
 
-# Times the limit of silence: how long a run waits for a holder that nothing connects it with.
-_DOUBT_FACTOR = 15
 # A worker starts a task and lists it as running at nearly the same moment.
 _LISTING_DELAY = timedelta(seconds=2)
 _GAP = "Events were missed since, so its end may have been among them."
@@ -51,15 +48,6 @@ class Ending(NamedTuple):
     reason: str
 
 
-class _Queue(NamedTuple):
-    """Who can have taken a queue's messages."""
-
-    answering: dict[str, WorkerReport]
-    # Those that may be alive and would not have reported what they took.
-    silent: list[Departure]
-    has_strangers: bool
-
-
 @dataclass(frozen=True)
 class Whereabouts:
     """Everywhere that a task could be, as of one observation."""
@@ -69,7 +57,7 @@ class Whereabouts:
     # Held by a worker, unacknowledged, or ready in a searched queue.
     found: set[str]
     searched_queues: set[str]
-    _queues: dict[str | None, _Queue] = field(default_factory=dict)
+    _takers: dict[str | None, Takers] = field(default_factory=dict)
 
     def ending_of(self, run: Unfinished) -> Ending | None:
         if run.task_id in self.found or run.task_id in self._perhaps_finishing:
@@ -94,7 +82,7 @@ class Whereabouts:
 
     def _with_live_worker(self, run: Unfinished, worker: Worker) -> Ending | None:
         report = self.evidence.reports.get(worker.name)
-        if report is None or report.running is None or self._has_twin(worker):
+        if report is None or report.running is None or worker.name in self._twins:
             return None
         has_gap = self._has_gap(run, worker)
         # Only a missed event, or a late acknowledgement, can have put a started task back on the broker.
@@ -143,69 +131,35 @@ class Whereabouts:
         seen, quiet = self.seen, self._quiet_for(run)
         if not self.searched_queues >= ({run.queue} if run.queue in seen.depths else seen.depths.keys()):
             return True
-        queue = self._queue(run.queue if run.queue in seen.depths else None)
-        if any(self._may_hide(report, run) for report in queue.answering.values()):
-            return quiet < REMEMBERED
+        takers = self._takers_of(run)
         # Without its sent event nothing says when a retry is due, and until then it may wait outside its queue.
-        if seen.unacked is None and run.status == "retried" and not (run.sent_at or run.received_at):
-            return quiet < REMEMBERED
-        if any(self._may_have_taken(each, run) for each in queue.silent):
-            return True
-        return queue.has_strangers and quiet < self._doubt
-
-    def _may_hide(self, report: WorkerReport, run: Unfinished) -> bool:
-        if report.running is None:
-            return True
-        if self.seen.unacked is not None:
-            return False
-        if report.reserved is None or report.config is None or (run.eta and report.delayed is None):
-            return True
-        # Workers list no task that a rate limit holds back.
-        is_limited = run.status != "started" and run.task_name in report.config.rate_limits
-        return is_limited and not (report.lists_limited and _sends_events(report))
-
-    def _may_have_taken(self, departure: Departure, run: Unfinished) -> bool:
-        margin = timedelta(seconds=HEARTBEAT_SECONDS + self.evidence.silence_seconds / 4)
-        worker, poll = departure.worker, self.seen.poll
-        may_be_connected = worker.report is not None or (poll.listeners or 0) > len(poll.reports)
-        may_be_at_it = (
-            departure.may_be_busy and may_be_connected and not (worker.said_goodbye or departure.replaced_at)
+        may_be_delayed = (
+            seen.unacked is None and run.status == "retried" and not (run.sent_at or run.received_at)
         )
-        is_recent = self.seen.began_at - departure.last_sign_at < self._doubt
-        return (may_be_at_it or is_recent) and run.last_event_at < departure.last_sign_at + margin
+        is_limited = run.status != "started" and run.task_name in takers.hidden_names
+        if takers.hides_any or (run.eta and takers.hides_delayed) or is_limited or may_be_delayed:
+            return quiet < REMEMBERED
+        if takers.silent_until and run.last_event_at < takers.silent_until:
+            return True
+        return takers.has_strangers and quiet < self._doubt
 
     def _why_taken_unseen(self, run: Unfinished) -> str:
-        queue = self._queue(run.queue if run.queue in self.seen.depths else None)
-        mute = sorted(name for name, report in queue.answering.items() if not _sends_events(report))
-        if mute:
-            cause = f"{mute[0]} sends no task events, and may have run it."
+        takers = self._takers_of(run)
+        if takers.unreporting:
+            cause = f"{takers.unreporting} sends no task events, and may have run it."
         elif self._has_gap(run):
             cause = _GAP
-        elif queue.has_strangers:
+        elif takers.has_strangers:
             cause = "A consumer that answers no question may have run it, or may still be running it."
         else:
-            cause = "It expired or was purged there, or a worker that sends no events ran it."
-        return f"Its message left the broker, and no worker reported taking it. {cause}"
+            cause = "It expired or was purged there, or a worker that reported nothing took it."
+        return f"Its message left the broker, and no event says what became of it. {cause}"
 
-    def _queue(self, name: str | None) -> _Queue:
-        """None stands for any queue."""
-        if name not in self._queues:
-            seen = self.seen
-            counted = [seen.unheard_consumers(each) for each in ([name] if name else seen.depths)]
-            self._queues[name] = _Queue(
-                {worker: report for worker, report in seen.poll.reports.items() if _consumes(report, name)},
-                [each for each in self._unreporting() if _consumes(each.worker.report, name)],
-                any(counted) or self._has_strange_listeners,
-            )
-        return self._queues[name]
-
-    def _unreporting(self) -> Iterator[Departure]:
-        # One that beats and answers no question is as good as silent.
-        evidence = self.evidence
-        mute = (Departure(worker=worker) for worker in self.seen.silent if evidence.is_live(worker))
-        for each in (*self._maybe_alive, *(each for each in mute if each.worker.report)):
-            if each.may_be_busy or not _sends_events(each.worker.report):
-                yield each
+    def _takers_of(self, run: Unfinished) -> Takers:
+        queue = run.queue if run.queue in self.seen.depths else None
+        if queue not in self._takers:
+            self._takers[queue] = takers_of(queue, self.seen, self.evidence, self._maybe_alive)
+        return self._takers[queue]
 
     @cached_property
     def _maybe_alive(self) -> list[Departure]:
@@ -218,42 +172,26 @@ class Whereabouts:
         return {task.task_id for report in reports for task in report.running or ()}
 
     @cached_property
-    def _has_strange_listeners(self) -> bool:
-        """More connections are silent than known workers can account for."""
-        poll = self.seen.poll
-        known = sum(each.may_be_busy and not each.worker.said_goodbye for each in self._maybe_alive)
-        return (poll.listeners or 0) > len(poll.reports) + known
-
-    def _has_twin(self, worker: Worker) -> bool:
+    def _twins(self) -> set[str]:
         """Of two workers with one name, a poll hears only one."""
-        return any(
-            each.replaced_at
-            and each.worker.name == worker.name
-            and not each.worker.said_goodbye
-            and each.key not in self.evidence.departures.disconnected
+        disconnected = self.evidence.departures.disconnected
+        return {
+            each.worker.name
             for each in self._maybe_alive
-        )
+            if each.replaced_at and not each.worker.said_goodbye and each.key not in disconnected
+        }
 
     def _has_gap(self, run: Unfinished, worker: Worker | None = None) -> bool:
         since = by_our_clock(worker, run.last_event_at) if worker else run.last_event_at
-        return any(gap.end is None or gap.end > since for gap in self.evidence.ingest.gaps)
+        # The newest comes first.
+        return any(gap.end is None or gap.end > since for gap in self.evidence.ingest.gaps[:1])
 
     def _quiet_for(self, run: Unfinished) -> timedelta:
         return self.seen.began_at - max(run.last_event_at, run.eta or run.last_event_at)
 
     @property
     def _doubt(self) -> timedelta:
-        return timedelta(seconds=_DOUBT_FACTOR * self.evidence.silence_seconds)
-
-
-def _consumes(report: WorkerReport | None, queue: str | None) -> bool:
-    if queue is None or report is None or report.queues is None:
-        return True
-    return queue in (report.tracking.queues if report.tracking else report.queue_names)
-
-
-def _sends_events(report: WorkerReport | None) -> bool:
-    return bool(report and report.tracking and report.tracking.sends_events)
+        return doubt_period(self.evidence)
 
 
 def _acknowledges_early(report: WorkerReport, run: Unfinished) -> bool:

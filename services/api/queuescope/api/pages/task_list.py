@@ -7,7 +7,7 @@ from aiohttp import web
 from queuescope.api.features.runs.exporting import export_runs
 from queuescope.api.features.runs.filters import Dates, RunFilter
 from queuescope.api.features.runs.finding import RunQuery, find_runs
-from queuescope.api.features.runs.models import UNFINISHED, Status
+from queuescope.api.features.runs.models import CANCELLABLE, UNFINISHED, Status
 from queuescope.api.features.runs.sorting import Sort
 from queuescope.api.pages.frame import Pages, render
 from queuescope.api.web.context import Call
@@ -55,6 +55,7 @@ async def tasks_page(call: Call, request: web.Request, query: RunQuery) -> web.R
         selected={name: value for name, value in selected.items() if value},
         statuses=list(Status),
         unfinished=UNFINISHED,
+        cancellable=CANCELLABLE,
         is_finished_tab=is_finished_tab,
         gaps=(await read_ingest_status(call.context.database, since)).gaps,
     )
