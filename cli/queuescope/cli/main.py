@@ -17,6 +17,7 @@ COMMANDS = {
     "check": "queuescope.cli.check:check",
     "queues": "queuescope.cli.queues:queues",
     "tasks": "queuescope.cli.tasks:tasks",
+    "workflows": "queuescope.cli.workflows:workflows",
     "peek": "queuescope.cli.browsing:peek",
     "census": "queuescope.cli.operations:census",
     "remove": "queuescope.cli.operations:remove",

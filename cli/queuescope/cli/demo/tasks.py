@@ -1,5 +1,6 @@
 """A small shop's Celery app. Its tasks only sleep, so that the demo needs little CPU."""
 
+import os
 import random
 import time
 from typing import Any
@@ -13,6 +14,10 @@ app.conf.update(
     broker_connection_retry_on_startup=True,
     # Keeps the orphaned message in place until somebody restores it.
     broker_transport_options={"visibility_timeout": 12 * 3600},
+    # Only a chord's members need their results kept.
+    result_backend=os.environ.get("CELERY_BROKER_URL"),
+    task_ignore_result=True,
+    result_expires=3600,
     task_routes={
         "shop.build_report": {"queue": "reports"},
         "shop.deliver_webhook": {"queue": "reports"},
@@ -50,3 +55,9 @@ sync_stock = _define(
     autoretry_for=[ConnectionError],
     default_retry_delay=5,
 )
+fetch_prices = _define("fetch_prices", 1.5)
+convert_prices = _define("convert_prices", 0.3, ignore_result=False)
+publish_prices = _define("publish_prices", 0.8, LookupError("The catalogue has no such product."), odds=0.3)
+sum_sales = _define("sum_sales", 0.6, ignore_result=False)
+sum_refunds = _define("sum_refunds", 0.6, ignore_result=False)
+close_books = _define("close_books", 0.4)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
+from celery import group
 from redis import Redis
 
 from queuescope.cli.demo import tasks
@@ -80,6 +81,17 @@ class Shop:
                     tasks.send_reminder.apply_async(kwargs={"cart_id": next(self._numbers)}, countdown=150)
             yield
 
+    def orchestrate(self) -> Story:
+        """One chord is stuck for good, and others fail now and then at their last step."""
+        sums = [tasks.sum_sales.si(region=region) for region in ("north", "south")]
+        sums.append(tasks.sum_refunds.si().set(queue="finance"))
+        (tasks.fetch_prices.si() | group(sums) | tasks.close_books.si()).delay()
+        while True:
+            if self._has_room("celery"):
+                pages = group(tasks.convert_prices.si(page=page) for page in range(12))
+                (tasks.fetch_prices.si() | pages | tasks.publish_prices.si()).delay()
+            yield from _seconds(20)
+
     def _has_room(self, queue: str) -> bool:
         return self._broker.llen(queue) < _DEEPEST_QUEUE
 
@@ -107,7 +119,9 @@ def main(redis_url: str) -> None:
         time.sleep(0.2)
     with ExitStack() as cleanup:
         shop = Shop(broker, cleanup)
-        for _ in itertools.zip_longest(shop.starve(), shop.orphan(), shop.trade(), shop.flood()):
+        for _ in itertools.zip_longest(
+            shop.starve(), shop.orphan(), shop.trade(), shop.flood(), shop.orchestrate()
+        ):
             time.sleep(1)
 
 

@@ -85,7 +85,7 @@ class Scan(Protocol):
     began: float
     is_approximate: bool
 
-    def chunks(self) -> AsyncIterator[tuple[int, list[bytes]]]:
+    def chunks(self, offset: int = 0, limit: int | None = None) -> AsyncIterator[tuple[int, list[bytes]]]:
         """Entries as `protocol.entries` reads them, each chunk with its position in the queue."""
 
 

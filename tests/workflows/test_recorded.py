@@ -1,0 +1,113 @@
+"""Workflows from recorded events alone."""
+
+import time
+
+import pytest
+
+from queuescope.api.features.workflows import family
+from tests.support.events import event, received, sent, store, whole_run
+
+T = time.time() - 3_600
+
+
+def under(events, root, parent=None):
+    tie = {"root_id": root, "parent_id": parent or root}
+    return [each | tie if "root_id" in each else each for each in events]
+
+
+def unsent(events):
+    return [each for each in events if each["type"] != "task-sent"]
+
+
+@pytest.fixture
+async def api(redis_url, stack):
+    return await stack(redis_url, ("api",))
+
+
+async def test_success_is_claimed_only_when_nothing_can_be_missing(api, database):
+    await store(
+        database,
+        [
+            *whole_run("whole", T),
+            *under(whole_run("whole-2", T + 2), "whole"),
+            *unsent(whole_run("blind", T)),
+            *unsent(under(whole_run("blind-2", T + 2), "blind")),
+            *under(whole_run("orphan", T), "pruned"),
+            *whole_run("holed", T),
+            *under(whole_run("holed-3", T + 4), "holed", "holed-2"),
+            *(each for name in ("g1", "g2", "m1", "m2") for each in whole_run(name, T)),
+        ],
+    )
+    await database.execute(
+        "INSERT INTO run_groups (task_id, group_id, chord_id, seen_at) VALUES ('g1', 'g', NULL, now()),"
+        "('g2', 'g', NULL, now()), ('m1', 'm', 'callback', now()), ('m2', 'm', 'callback', now())"
+    )
+    for wanted, root_id, status, words in [
+        (" whole-2 ", "whole", "succeeded", "All 2 runs succeeded, in 3.5 s."),
+        ("blind-2", "blind", "unknown", "task_send_sent_event"),
+        ("orphan", "pruned", "unknown", "an earlier run is not recorded"),
+        ("pruned", "pruned", "unknown", "an earlier run is not recorded"),
+        ("holed", "holed", "unknown", "an earlier run is not recorded"),
+        ("g", "g1", "unknown", "how many members"),
+        ("callback", "m1", "unknown", "callback is not recorded"),
+    ]:
+        found = await api.get(f"/api/workflows/{wanted}")
+        assert (found["root_id"], found["status"]) == (root_id, status), wanted
+        assert words in found["summary"], wanted
+    assert (await api.request("GET", "/api/workflows/nothing"))[0] == 404
+
+    spans = "tstzrange(NULL, to_timestamp($1)), tstzrange(to_timestamp($2), now())"
+    await database.execute(f"UPDATE installation SET covered = tstzmultirange({spans})", T + 1, T + 2)
+    assert "events were missed" in (await api.get("/api/workflows/whole"))["summary"]
+
+
+async def test_the_list_names_what_each_failed_on_or_waits_for(api, database):
+    await store(
+        database,
+        [
+            *whole_run("lone", T, error="ValueError('alone')"),
+            sent("lone-waiting", T),
+            *whole_run("broken", T + 1, name="fetch"),
+            *under(whole_run("broken-2", T + 3, name="parse", error="ValueError('bad row')"), "broken"),
+            *under([sent("broken-3", T + 3)], "broken"),
+            *whole_run("held", T + 2, name="plan"),
+            *under([received("held-2", T + 4, name="build")], "held"),
+            sent("parent", T + 3, name="crawl"),
+            event("started", "parent", T + 4),
+            *under(whole_run("parent-2", T + 5), "parent"),
+            *whole_run("done", T),
+            *under(whole_run("done-2", T + 2), "done"),
+        ],
+    )
+
+    async def listed(**query):
+        found = await api.get("/api/workflows", **query)
+        return [(each["root_id"], each["name"], each["status"]) for each in found["workflows"]]
+
+    unfinished = [("parent", "crawl", "running"), ("held", "plan", "waiting")]
+    assert await listed() == [*unfinished, ("broken", "fetch", "failed")]
+    assert await listed(status=" Unfinished") == unfinished
+    assert await listed(status="failed") == [("broken", "fetch", "failed")]
+    assert (await api.get("/api/workflows", limit=1))["has_more"]
+    broken = await api.get("/api/workflows/broken")
+    assert broken["summary"] == "It failed on parse: ValueError('bad row'); 1 other run is unfinished."
+    assert broken["counts"] == {"succeeded": 1, "failed": 1, "queued": 1}
+    assert "w1@test has held" in (await api.get("/api/workflows/held"))["summary"]
+
+
+async def test_a_large_group_folds_and_a_larger_one_keeps_its_failure(api, database, monkeypatch):
+    events = whole_run("root", T, name="split")
+    for n in range(300):
+        error = "KeyError('needle')" if n == 299 else None
+        events += under(whole_run(f"a{n}", T + 2, name="resize"), "root")
+        events += under(whole_run(f"b{n}", T + 4, name="upload", error=error), "root", f"a{n}")
+    # Each is the other's parent, as when the first events of a replaced task were missed.
+    events += under(whole_run("x", T + 6), "root", "y") + under(whole_run("y", T + 6), "root", "x")
+    await store(database, events)
+    html = await api.get("/workflow", id="a7")
+    assert html.count("300 ×") == 2 and html.count("<tr id=") == 6
+    assert all(text in html for text in ("id=a7", "id=b299", "299 succeeded", "2 ×"))
+
+    monkeypatch.setattr(family, "MOST_RUNS", 100)
+    found = await api.get("/api/workflows/root")
+    assert (found["is_truncated"], found["status"], found["cause"]["task_id"]) == (True, "failed", "b299")
