@@ -25,10 +25,14 @@ async def wait_for_statuses(api, expected):
     return await wait_until(match, timeout=60)
 
 
-async def wait_for_finding(api, kind, worker):
+async def wait_for_finding(api, kind, worker, severity="warning"):
     async def found():
         findings = (await api.get("/api/doctor"))["findings"]
-        return [each for each in findings if (each["kind"], each["worker"]) == (kind, worker.hostname)]
+        return [
+            each
+            for each in findings
+            if (each["kind"], each["worker"], each["severity"]) == (kind, worker.hostname, severity)
+        ]
 
     return (await wait_until(found, timeout=60))[0]
 
@@ -119,11 +123,9 @@ async def test_a_worker_that_restarts_under_its_name_has_died_unless_it_said_goo
     await asyncio.gather(*(asyncio.to_thread(worker.start) for worker in workers))
 
     await wait_for_statuses(api, {running[0]: "lost", running[1]: "started"} | dict.fromkeys(held, "queued"))
-    findings = [await wait_for_finding(api, "orphaned_messages", worker) for worker in workers]
-    assert [(each["severity"], each["evidence"]["tasks"][0]["task_id"]) for each in findings] == [
-        ("critical", held[0]),
-        ("warning", held[1]),
-    ]
+    for worker, severity, task_id in zip(workers, ("critical", "warning"), held, strict=True):
+        finding = await wait_for_finding(api, "orphaned_messages", worker, severity)
+        assert [task["task_id"] for task in finding["evidence"]["tasks"]] == [task_id]
     await wait_for_finding(api, "stranded_runs", evicted)
     entries = await entries_by_id(api)
     assert [entries[each]["state"] for each in held] == ["orphaned", "unknown"]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from queuescope.sampler.doctor.facts import LISTED, commonest
@@ -13,20 +13,40 @@ from queuescope.shared.doctor.findings import Finding, Fix
 from queuescope.shared.held.departures import Departure
 from queuescope.shared.held.state import Evidence, UnackedState, Verdict, came_back_after
 
+# A worker can take a message for this long after its last sign of life.
+_LAST_TAKE = timedelta(seconds=30)
+_CAME_BACK_LATELY = timedelta(hours=1)
 _GRACE = Fix(
     title="Allow a stopping worker longer than its longest task",
     cost="Slower deploys. In Kubernetes this is terminationGracePeriodSeconds.",
 )
 
 
-class StartedRun(NamedTuple):
+class LeftRun(NamedTuple):
     task_id: str
     task_name: str | None
     worker: str
     last_event_at: datetime
+    is_started: bool
 
 
-def is_overdue(departure: Departure, evidence: Evidence) -> bool:
+def leaving_times(evidence: Evidence) -> dict[str, datetime]:
+    """For each worker that may have left work behind: the time, by its own clock, before which it took that."""
+    times = {
+        worker.name: worker.online_at
+        for worker in evidence.workers
+        if worker.online_at and evidence.polled_at - worker.online_at < _CAME_BACK_LATELY
+    }
+    for each in evidence.departed:
+        if _is_overdue(each, evidence):
+            at = (each.replaced_at or each.last_sign_at + _LAST_TAKE) + timedelta(
+                seconds=each.worker.clock_offset_seconds
+            )
+            times[each.worker.name] = max(at, times.get(each.worker.name, at))
+    return times
+
+
+def _is_overdue(departure: Departure, evidence: Evidence) -> bool:
     """Gone for longer than a worker may be silent, and not merely busy."""
     left = (
         departure.worker.said_goodbye
@@ -40,7 +60,7 @@ def is_overdue(departure: Departure, evidence: Evidence) -> bool:
 def _doubt_about(name: str, at: datetime, evidence: Evidence) -> str | None:
     if departure := evidence.departure(name, at):
         has_died, fact = evidence.fate(departure)
-        return fact if is_overdue(departure, evidence) and not has_died else None
+        return fact if _is_overdue(departure, evidence) and not has_died else None
     worker = evidence.by_name.get(name)
     if worker and worker.report and came_back_after(worker, at):
         is_long = (worker.report.uptime_seconds or 0) >= evidence.silence_seconds
@@ -86,8 +106,8 @@ def find_likely_orphans(
         )
 
 
-def find_stranded_runs(runs: Iterable[StartedRun], evidence: Evidence) -> Iterator[Finding]:
-    groups: dict[str, list[StartedRun]] = defaultdict(list)
+def find_stranded_runs(runs: Iterable[LeftRun], evidence: Evidence) -> Iterator[Finding]:
+    groups: dict[str, list[LeftRun]] = defaultdict(list)
     doubts = {}
     for run in runs:
         if run.task_id not in evidence.listed and (

@@ -8,10 +8,10 @@ from queuescope.sampler.doctor import blind_spots, broker_setup
 from queuescope.sampler.doctor.clocks import find_skewed_clocks
 from queuescope.sampler.doctor.consumers import find_missing_consumers, find_stalled_workers
 from queuescope.sampler.doctor.departures import (
-    StartedRun,
+    LeftRun,
     find_likely_orphans,
     find_stranded_runs,
-    is_overdue,
+    leaving_times,
 )
 from queuescope.sampler.doctor.events import EventRecord, Mark, Started, find_disabled_events
 from queuescope.sampler.doctor.facts import Facts
@@ -43,8 +43,8 @@ _SHORTEST_POLL_SECONDS = 1.0
 _UNSENT_REMEMBERED_POLLS = 120
 _RUNS_PER_QUEUE = 20_000
 _MARKS = 50
-# A worker can take a message for this long after its last sign of life.
-_LAST_TAKE_SECONDS = 30
+# Of more messages than this, only those are judged whose runs name a worker that has left.
+_MOST_JUDGED = 2_000
 
 _queries = load_queries(__file__, "doctor")
 
@@ -82,6 +82,7 @@ class Doctor:
         await self._follow_events(seen, evidence.ingest.stored_until)
         unchecked = await self._blind_spots(facts, evidence)
         is_caught_up = evidence.ingest.lag_seconds is not None and evidence.ingest.lag_seconds < 2
+        left = await self._left_behind(evidence)
         suspected = [
             *find_starvation(facts, self._persistence.standing),
             *find_missing_consumers(facts),
@@ -89,14 +90,14 @@ class Doctor:
             *find_disabled_events(facts, self._events),
             *find_refused_commands(facts, require(self._broker.control).dialect),
             *find_skewed_clocks(facts, self._events.unmeasured, is_caught_up=is_caught_up),
-            *await self._check_started_runs(seen, evidence),
+            *find_stranded_runs(_without_message(left, seen), evidence),
             *self._mixed,
         ]
         partly_blind = any(
             blind_spots.unheard_workers(each, facts.silence_seconds) for each in (seen, earlier)
         )
         if self._broker.unacked:
-            suspected += await self._check_unacked(facts, evidence, self._broker.unacked)
+            suspected += await self._check_unacked(facts, evidence, left, self._broker.unacked)
         if self._broker.peek:
             try:
                 suspected += await self._check_setup(facts, self._broker.peek)
@@ -167,34 +168,33 @@ class Doctor:
         heard |= {row["name"] for row in await database.fetch(_queries["heard"], first.began_at, others)}
         self._events.note(first, last, runs, heard)
 
-    async def _check_started_runs(self, seen: Observation, evidence: Evidence) -> list[Finding]:
-        names = list({each.worker.name for each in evidence.departed if is_overdue(each, evidence)})
-        rows = await self._database.fetch(_queries["started_on"], names) if names else []
-        # The finding about a message covers its run.
-        unacked = {entry.header.task_id for entry in seen.unacked or () if entry.header} if rows else set()
-        return list(find_stranded_runs((StartedRun(*row) for row in rows if row[0] not in unacked), evidence))
+    async def _left_behind(self, evidence: Evidence) -> list[LeftRun]:
+        times = leaving_times(evidence)
+        rows = (
+            await self._database.fetch(_queries["left_with"], list(times), list(times.values()))
+            if times
+            else []
+        )
+        return [LeftRun(*row) for row in rows]
 
     async def _check_unacked(
-        self, facts: Facts, evidence: Evidence, unacked: UnackedMessages
+        self, facts: Facts, evidence: Evidence, left: list[LeftRun], unacked: UnackedMessages
     ) -> list[Finding]:
         seen = facts.seen
         timeout = shortest_visibility_timeout(seen.poll.reports.values(), unacked.visibility_timeout_seconds)
         distant = [entry for entry in seen.unacked or () if eta_beyond_visibility_timeout(entry, timeout)]
         found = list(find_distant_etas(facts, await self._uncancelled(distant), timeout))
         # Judging reads the messages' runs, so it is kept to those that a worker can have left behind.
-        left_at = [
-            (each.replaced_at or each.last_sign_at).timestamp() + each.worker.clock_offset_seconds
-            for each in evidence.departed
-            if is_overdue(each, evidence)
+        taken_by = max((at.timestamp() for at in leaving_times(evidence).values()), default=0)
+        entries = [
+            entry
+            for entry in seen.unacked or ()
+            if entry.taken_at < taken_by and entry.header and entry.header.task_id not in evidence.listed
         ]
-        taken_by = max(left_at, default=0) + _LAST_TAKE_SECONDS
-        entries = await self._uncancelled(
-            [
-                entry
-                for entry in seen.unacked or ()
-                if entry.taken_at < taken_by and entry.header and entry.header.task_id not in evidence.listed
-            ]
-        )
+        if len(entries) > _MOST_JUDGED:
+            task_ids = {run.task_id for run in left}
+            entries = [entry for entry in entries if entry.header and entry.header.task_id in task_ids]
+        entries = await self._uncancelled(entries)
         judged = list(zip(entries, await judge_all(self._database, entries, evidence), strict=True))
         return [
             *found,
@@ -219,3 +219,10 @@ class Doctor:
             found += broker_setup.find_other_prefix(peek.key_prefix, prefixes)
         details, _ = await broker.describe()
         return [*found, *broker_setup.find_eviction_risk(details["memory"])]
+
+
+def _without_message(left: list[LeftRun], seen: Observation) -> list[LeftRun]:
+    """The started runs that no finding about an unacknowledged message covers."""
+    started = [run for run in left if run.is_started]
+    unacked = {entry.header.task_id for entry in seen.unacked or () if entry.header} if started else set()
+    return [run for run in started if run.task_id not in unacked]

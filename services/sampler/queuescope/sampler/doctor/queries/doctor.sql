@@ -37,10 +37,12 @@ WHERE (
     SELECT queue FROM runs WHERE task_name = name COLLATE "C" ORDER BY first_seen_minute DESC, first_seen_at DESC LIMIT 1
 ) <> $1;
 
--- name: started_on
-SELECT task_id, task_name, worker, last_event_at FROM runs
-WHERE status = 'started' AND worker = ANY($1::text[]) AND cancel_requested_at IS NULL
-ORDER BY last_event_at LIMIT 20000;
+-- name: left_with
+-- The unfinished runs that each worker had at a time by its own clock, the started ones first.
+SELECT task_id, task_name, runs.worker, last_event_at, status = 'started' AS is_started
+FROM runs JOIN unnest($1::text[], $2::timestamptz[]) AS gone (name, at) ON runs.worker = gone.name COLLATE "C"
+WHERE status IN ('queued', 'started', 'retried') AND last_event_at < gone.at AND cancel_requested_at IS NULL
+ORDER BY is_started DESC, last_event_at LIMIT 20000;
 
 -- name: cancelled
 SELECT ARRAY(SELECT task_id FROM runs WHERE task_id = ANY($1::text[]) AND cancel_requested_at IS NOT NULL);
