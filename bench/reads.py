@@ -31,7 +31,14 @@ BESIDE_PEER = {
     "Search, few matches": "/api/tasks?q=acct-4242'",
     "Search, no match": "/api/tasks?q=nowhere",
 }
-COMMANDS = (["queues"], ["peek", "mail"], ["census", "mail"], ["doctor"], ["doctor", "--what-if", "celery"])
+COMMANDS = (
+    ["queues"],
+    ["tasks"],
+    ["peek", "mail"],
+    ["census", "mail"],
+    ["doctor"],
+    ["doctor", "--what-if", "celery"],
+)
 
 
 def every_read(task_id, operation_id):
@@ -42,7 +49,10 @@ def every_read(task_id, operation_id):
         each.path.replace("/workers/{name}", f"/workers/{WORKER}").format_map(names)
         + needs.get(each.path, "")
         for each in ENDPOINTS
-        if each.method == "GET" and each.role and set(each.path_model.model_fields) <= set(names)
+        if each.method == "GET"
+        and each.role
+        and not each.path.endswith(".csv")
+        and set(each.path_model.model_fields) <= set(names)
     ]
     day = (datetime.now(UTC) - timedelta(days=5)).date()
     filters = (
@@ -56,6 +66,12 @@ def every_read(task_id, operation_id):
         f"status=failed&task_name={TASK_NAMES[0]}&worker={WORKERS[0]}",
         # These match nothing, which takes the longest to find out.
         *(f"task_name={TASK_NAMES[0]}&queue=media", f"status=queued&task_name={TASK_NAMES[0]}"),
+        *("status=failed,lost", "status=lost,rejected", "status=succeeded,failed", "date_from=1h"),
+        *(f"task_name={each}" for each in (f"{TASK_NAMES[0][:-1]}*", "nothing.*", "*.nothing")),
+        *(f"root_id={task_id}", "exception_type=TimeoutError", "exception_type=Nothing"),
+        *(f"dates=ended&date_from={day}&date_to={end}" for end in (day, f"{day}T00:01")),
+        *("dates=ended&date_from=1h", f"dates=ended&status=failed&date_from={day}&date_to={day}"),
+        *("sort=runtime", "sort=wait", f"sort=runtime&task_name={TASK_NAMES[0]}", "sort=wait&status=failed"),
         *(f"q={task_id}", f"q={task_id[:8]}", "q=471100", "q=4242", "q=7", "q=billing", "q=nowhere"),
     )
     paths += [f"/api/tasks?{each}" for each in filters]

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from queuescope.api.features.runs import exporting, sorting
+from queuescope.api.features.runs import exporting, matching, searching, sorting
 from queuescope.api.features.runs.filters import RunFilter
 from queuescope.shared.base.errors import InvalidField
 from queuescope.shared.base.spreadsheets import csv_lines
@@ -79,14 +79,44 @@ async def test_sorting_pages_through_and_says_what_it_left_out(api, monkeypatch)
     assert page["sorted_back_to"] == "2026-03-04T12:00:02Z"
 
 
+async def test_a_filter_that_no_index_orders_walks_every_run_once(api, monkeypatch):
+    monkeypatch.setattr(searching, "FIRST_STRETCH_RUNS", 1)
+    monkeypatch.setattr(searching, "_FILTERING_SECONDS", 0)
+    monkeypatch.setattr(matching, "EXACT_TOTAL", 1)
+    for query, expected in (
+        ({"task_name": "*.p*"}, "cba"),
+        ({"task_name": "orders.*"}, "dba"),
+        ({"date_from": "2026-03-04", "dates": "ended"}, "cba"),
+    ):
+        pages = [await api.get("/api/tasks", limit=2, **query)]
+        assert pages[0]["searched_back_to"] and pages[0]["total_is_estimate"]
+        while pages[-1]["next_cursor"]:
+            pages.append(await api.get("/api/tasks", limit=2, cursor=pages[-1]["next_cursor"], **query))
+        assert "".join(run["task_id"] for page in pages for run in page["items"]) == expected
+
+
+async def test_a_search_says_how_many_candidates_were_shortened(api, database):
+    await store(database, [sent("f", NOON, name="orders.bulk", args="([1, 2, ...],)")])
+    for query, expected in (
+        ({}, [6, 1]),
+        ({"task_name": "orders.*"}, [4, 1]),
+        ({"status": "failed"}, [2, 0]),
+    ):
+        page = await api.get("/api/tasks", q="4711", **query)
+        assert [page["candidates"], page["candidates_shortened"], page["candidates_since"]] == [
+            *expected,
+            None,
+        ]
+
+
 async def test_the_page_its_export_and_the_command(api, monkeypatch):
     address = "/tasks?status=failed&date_from=2026-03-04+12:10&utm_source=chat"
     page = (await api.request("GET", address)).body
     assert "when a run ended" in page and "orders.pay" in page and "orders_old.pay" not in page
-    assert "status=failed&amp;dates=ended" in page.split("/tasks/export")[1].split(">")[0]
+    assert "status=failed&amp;dates=ended" in page.split("/api/tasks.csv")[1].split(">")[0]
 
     monkeypatch.setattr(exporting, "MOST_RUNS_A_PAGE", 2)
-    exported = (await api.request("GET", "/tasks/export?task_name=orders*")).body.removeprefix("\ufeff")
+    exported = (await api.request("GET", "/api/tasks.csv?task_name=orders*")).body.removeprefix("\ufeff")
     rows = list(csv.DictReader(io.StringIO(exported)))
     assert [row["task_id"] for row in rows] == ["d", "c", "b", "a"]
     assert (rows[1]["exception"], rows[3]["result"]) == ("Timeout('Zoë')", "'=1+1")

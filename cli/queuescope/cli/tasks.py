@@ -26,6 +26,7 @@ Page = dict[str, Any]
 @click.option("--search", "q", metavar="TEXT", help="An id, a number, or text in the arguments or an error.")
 @click.option("--root", "root_id", metavar="ID", help="Only the runs of this workflow.")
 @click.option("--exception", "exception_type", metavar="CLASS")
+@click.option("--failure", "failure_id", metavar="ID", help="Only the runs of this group of failures.")
 @click.option("--from", "--since", "date_from", metavar="WHEN", help="A date, or a time ago such as 1h.")
 @click.option("--to", "--until", "date_to", metavar="WHEN")
 @click.option("--dates", metavar="seen|ended", help="What the dates apply to. [default: seen]")
@@ -110,5 +111,8 @@ def _second(moment: str) -> str:
 
 def _notes(answer: Page, shown: int) -> Iterator[str]:
     yield f"{shown:,} of {'about ' * answer['total_is_estimate']}{counted(answer['total'], 'run')}."
+    if shortened := answer["candidates_shortened"]:
+        candidates = "newest " * bool(answer["candidates_since"]) + counted(answer["candidates"], "run")
+        yield f"Arguments were shortened in {shortened:,} of the {candidates} searched, so a match may be missing."
     if answer["sorted_back_to"]:
         yield f"Only those seen since {_second(answer['sorted_back_to'])} were compared."

@@ -1,10 +1,7 @@
-"""The list of runs, and its export."""
-
-from contextlib import aclosing
+"""The list of runs."""
 
 from aiohttp import web
 
-from queuescope.api.features.runs.exporting import export_runs
 from queuescope.api.features.runs.filters import Dates, RunFilter
 from queuescope.api.features.runs.finding import RunQuery, find_runs
 from queuescope.api.features.runs.models import CANCELLABLE, UNFINISHED, Status
@@ -12,14 +9,9 @@ from queuescope.api.features.runs.sorting import Sort
 from queuescope.api.pages.frame import Pages, render
 from queuescope.api.web.context import Call
 from queuescope.api.web.readings import Reading, page_reading
-from queuescope.api.web.roles import Role
-from queuescope.shared.base.errors import QueuescopeError
 from queuescope.shared.runs.ingest_status import read_ingest_status
 
 routes = Pages()
-
-# It makes Excel read the file as UTF-8.
-_BYTE_ORDER_MARK = "\ufeff"
 
 
 @routes.page("/tasks")
@@ -59,23 +51,3 @@ async def tasks_page(call: Call, request: web.Request, query: RunQuery) -> web.R
         is_finished_tab=is_finished_tab,
         gaps=(await read_ingest_status(call.context.database, since)).gaps,
     )
-
-
-@routes.get("/tasks/export", role=Role.VIEWER)
-async def export(call: Call, request: web.Request, query: RunQuery) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Disposition": 'attachment; filename="tasks.csv"'})
-    response.content_type, response.charset = "text/csv", "utf-8"
-    async with aclosing(export_runs(call.context, query)) as pieces:
-        first = await anext(pieces)
-        try:
-            await response.prepare(request)
-            await response.write((_BYTE_ORDER_MARK + first).encode())
-            async for piece in pieces:
-                await response.write(piece.encode())
-                if not request.transport:
-                    break
-        except (QueuescopeError, ConnectionError):
-            # The status is sent, so only a broken download can show that the file is not whole.
-            if request.transport:
-                request.transport.abort()
-    return response

@@ -1,5 +1,6 @@
 """Which runs are meant. The list, its export and every bulk action select runs by this one model."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any, Self
 
@@ -16,6 +17,16 @@ from queuescope.shared.protocol.entries import spellings
 _LIKE = str.maketrans({"\\": r"\\", "%": r"\%", "_": r"\_", "*": "%"})
 
 
+def like_pattern(name: str) -> str:
+    return name.translate(_LIKE)
+
+
+def _failure_id(typed: str) -> str:
+    if not re.fullmatch("[0-9a-f]{15}", found := typed.strip().lower()):
+        raise ValueError("a group's id has 15 hexadecimal digits")
+    return found
+
+
 def _split(value: Any) -> Any:
     given = [value] if isinstance(value, str) else value
     if not isinstance(given, list) or not all(isinstance(each, str) for each in given):
@@ -24,6 +35,7 @@ def _split(value: Any) -> Any:
 
 
 Trimmed = Annotated[str, AfterValidator(str.strip), Field(max_length=500)]
+FailureId = Annotated[str, AfterValidator(_failure_id)]
 Statuses = Annotated[
     list[Status] | None,
     Field(min_length=1),
@@ -51,6 +63,10 @@ class RunFilter(Input):
     )
     root_id: Trimmed | None = Field(None, description="The runs of one workflow, with its first task.")
     exception_type: Trimmed | None = Field(None, description="The class of the exception that a run shows.")
+    failure_id: FailureId | None = Field(
+        None,
+        description="The runs of a group of failures. A failed run belongs only to the cause that ended it.",
+    )
     date_from: PastMoment | None = Field(None, description="A date, or a time ago such as `1h`.")
     date_to: PastEndMoment | None = None
     dates: Dates | None = Field(
@@ -74,10 +90,11 @@ def filter_arguments(context: Context, wanted: RunFilter) -> list[Any]:
     roots = spellings(wanted.root_id) if wanted.root_id else [None]
     rest = {
         "shows_waiting_args": context.settings.queue_browser_show_args,
-        "name_like": name.translate(_LIKE) if "*" in name else None,
+        "name_like": like_pattern(name) if "*" in name else None,
         "root": roots[0],
         "root_respelt": roots[-1],
         "exception_type": wanted.exception_type or None,
+        "cause": int(wanted.failure_id, 16) if wanted.failure_id else None,
         "ended_from": _seconds(wanted.date_from) if by_end else None,
         "ended_to": _seconds(wanted.date_to) if by_end else None,
     }

@@ -1,5 +1,6 @@
 """Finds runs: by id, or by a filter with search and paging."""
 
+import asyncio
 import base64
 from collections.abc import Collection
 from datetime import datetime
@@ -9,9 +10,22 @@ import orjson
 from pydantic import BaseModel, Field
 
 from queuescope.api.features.runs.filters import RunFilter, filter_arguments
-from queuescope.api.features.runs.matching import EXACT_TOTAL, estimate, matching_query, queries
+from queuescope.api.features.runs.matching import (
+    EXACT_TOTAL,
+    estimate,
+    matching_query,
+    needs_reading,
+    queries,
+)
 from queuescope.api.features.runs.models import Run, run_in
-from queuescope.api.features.runs.searching import Cursor, Found, Place, search_runs
+from queuescope.api.features.runs.searching import (
+    Cursor,
+    Found,
+    Place,
+    count_candidates,
+    filter_runs,
+    search_runs,
+)
 from queuescope.api.features.runs.sorting import Sort, sort_runs
 from queuescope.api.web.context import Context
 from queuescope.api.web.inputs import LARGEST_NUMBER, parse_moment
@@ -40,6 +54,11 @@ class RunPage(BaseModel):
     sorted_back_to: datetime | None = Field(
         description="Set when there were too many runs to sort. Those first seen before this are left out."
     )
+    candidates: int | None = Field(description="With `q`, how many runs the other conditions leave.")
+    candidates_shortened: int | None = Field(
+        description="Those of them with shortened arguments, whose missing part cannot be searched."
+    )
+    candidates_since: datetime | None = Field(description="Set when only the newest candidates were counted.")
 
 
 async def find_runs_by_id(context: Context, task_ids: Collection[str]) -> dict[str, Run]:
@@ -62,12 +81,11 @@ async def find_runs(context: Context, query: RunQuery) -> RunPage:
     arguments = filter_arguments(context, query)
     cursor = _read_cursor(query.cursor)
     is_sorted = query.sort != Sort.NEWEST
-    if is_sorted:
-        found = await sort_runs(context.database, arguments, query.sort, cursor, query.limit, query.offset)
-    elif query.q:
-        found = await search_runs(context.database, query.q, arguments, cursor, query.limit, query.offset)
+    finding, candidates = _find(context, arguments, cursor, query), None
+    if query.q:
+        found, candidates = await asyncio.gather(finding, count_candidates(context.database, arguments))
     else:
-        found = await _list(context, arguments, cursor, query)
+        found = await finding
     runs = await find_runs_by_id(context, found.task_ids)
     return RunPage(
         items=[runs[task_id] for task_id in found.task_ids if task_id in runs],
@@ -76,7 +94,21 @@ async def find_runs(context: Context, query: RunQuery) -> RunPage:
         next_cursor=_cursor_text(found.next) if found.next else None,
         searched_back_to=None if is_sorted else found.searched_back_to,
         sorted_back_to=found.searched_back_to if is_sorted else None,
+        candidates=candidates.counted if candidates else None,
+        candidates_shortened=candidates.shortened if candidates else None,
+        candidates_since=candidates.since if candidates else None,
     )
+
+
+async def _find(context: Context, arguments: list[Any], cursor: Cursor | None, query: RunQuery) -> Found:
+    database, page = context.database, (cursor, query.limit, query.offset)
+    if query.sort != Sort.NEWEST:
+        return await sort_runs(database, arguments, query.sort, *page)
+    if query.q:
+        return await search_runs(database, query.q, arguments, *page)
+    if needs_reading(arguments):
+        return await filter_runs(database, arguments, *page)
+    return await _list(context, arguments, cursor, query)
 
 
 async def _list(context: Context, arguments: list[Any], cursor: Cursor | None, query: RunQuery) -> Found:

@@ -1,6 +1,7 @@
 """The `matching` query, which every list, count and search of runs starts with."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 import orjson
@@ -33,6 +34,11 @@ def in_index_order(arguments: list[Any]) -> list[Any]:
     return replaced(arguments, {SEARCH: None, REST: orjson.dumps(rest).decode()})
 
 
+def needs_reading(arguments: list[Any]) -> bool:
+    """Whether no index gives the matches newest first."""
+    return bool(arguments[SEARCH]) or not set(_UNORDERED).isdisjoint(orjson.loads(arguments[REST]))
+
+
 def is_indexed_without_order(arguments: list[Any]) -> bool:
     """Whether an index finds the runs that one of the other conditions leaves."""
     rest = orjson.loads(arguments[REST])
@@ -42,6 +48,23 @@ def is_indexed_without_order(arguments: list[Any]) -> bool:
         return False
     has_prefix = not rest.get("name_like", "%").startswith("%")
     return has_prefix or "ended_from" in rest
+
+
+async def are_few(database: Database, arguments: list[Any]) -> bool:
+    """Whether such an index leaves no more runs than are counted exactly."""
+    if not is_indexed_without_order(arguments):
+        return False
+    count: int = await database.fetchval(matching_query(queries["count_some"]), *arguments, EXACT_TOTAL + 1)
+    return count <= EXACT_TOTAL
+
+
+async def start_of_affordable(database: Database, arguments: list[Any], runs: int) -> datetime | None:
+    """How far back a query can go while it reads about so many runs. None if it can read all."""
+    if await are_few(database, arguments):
+        return None
+    query = matching_query(queries["start_of_newest"])
+    since: datetime | None = await database.fetchval(query, *in_index_order(arguments), runs)
+    return since
 
 
 async def estimate_total(database: Database, arguments: list[Any], count: int, read: int) -> int:

@@ -10,10 +10,14 @@ from queuescope.api.features.runs.matching import (
     FROM,
     SEARCH,
     TO,
+    are_few,
     estimate,
+    in_index_order,
+    is_indexed_without_order,
     matching_query,
     queries,
     replaced,
+    start_of_affordable,
 )
 from queuescope.api.features.runs.search_terms import search_terms
 from queuescope.shared.base.database import Database
@@ -23,6 +27,8 @@ from queuescope.shared.protocol.search import Search
 FIRST_STRETCH_RUNS = 10_000
 _LONGEST_STRETCH_RUNS = 80_000
 READING_SECONDS = 0.25
+# For a filter without text, which people expect to be as quick as the list.
+_FILTERING_SECONDS = 0.02
 _MICROSECOND = timedelta(microseconds=1)
 
 
@@ -50,17 +56,55 @@ class Found:
     searched_back_to: datetime | None = None
 
 
+class Candidates(NamedTuple):
+    """Runs that a search's other conditions leave. With `since`, only the newest were counted."""
+
+    counted: int
+    shortened: int
+    since: datetime | None
+
+
+def up_to(cursor: Cursor | None, arguments: list[Any]) -> list[Any]:
+    if not cursor:
+        return arguments
+    until = cursor.after.first_seen_at
+    return replaced(arguments, {TO: min(until, arguments[TO] or until)})
+
+
+async def count_candidates(database: Database, arguments: list[Any]) -> Candidates:
+    unsearched = replaced(arguments, {SEARCH: None})
+    since = await start_of_affordable(database, unsearched, EXACT_TOTAL - 1)
+    within = replaced(unsearched, {FROM: since or arguments[FROM]})
+    counted, shortened = (await database.fetch(matching_query(queries["shortened"]), *within))[0]
+    return Candidates(counted, shortened, since)
+
+
+async def filter_runs(
+    database: Database, arguments: list[Any], cursor: Cursor | None, limit: int, offset: int
+) -> Found:
+    """For a filter without text that no index gives in order, such as a pattern of names."""
+    arguments, pages = up_to(cursor, arguments), _Pages(database, cursor, limit, offset)
+    if not is_indexed_without_order(arguments):
+        return await pages.read_back(arguments, [], _FILTERING_SECONDS)
+    if await are_few(database, arguments):
+        return pages.cut(pages.in_order(await pages.some(arguments)))
+    found = await pages.read_back(arguments, [], _FILTERING_SECONDS, enough=0)
+    if found.total_is_estimate:
+        found.total = (cursor.passed if cursor else 0) + max(
+            await estimate(database, arguments), EXACT_TOTAL + 1
+        )
+    return found
+
+
 async def search_runs(
     database: Database, q: str, arguments: list[Any], cursor: Cursor | None, limit: int, offset: int
 ) -> Found:
     """`arguments` are those of the `matching` query."""
     wants_ids = not (cursor and cursor.has_passed_ids)
-    arguments = replaced(arguments, {SEARCH: search_terms(q, ids=wants_ids)})
-    if cursor:
-        arguments[TO] = min(cursor.after.first_seen_at, arguments[TO] or cursor.after.first_seen_at)
+    arguments = up_to(cursor, replaced(arguments, {SEARCH: search_terms(q, ids=wants_ids)}))
     pages = _Pages(database, cursor, limit, offset)
     by_id: list[Place] = []
-    if Search(q).is_number:
+    if Search(q).is_number or await are_few(database, replaced(arguments, {SEARCH: None})):
         if len(matches := await pages.some(arguments)) <= EXACT_TOTAL:
             return pages.cut(pages.in_order(matches))
     elif wants_ids:
@@ -92,9 +136,12 @@ class _Pages:
         task_ids = [each.task_id for each in matches[self.offset : end]]
         return Found(task_ids, passed + (len(matches) if total is None else total), False, following)
 
-    async def read_back(self, arguments: list[Any], by_id: list[Place], seconds: float) -> Found:
+    async def read_back(
+        self, arguments: list[Any], by_id: list[Place], seconds: float, enough: int = EXACT_TOTAL
+    ) -> Found:
+        """With its page full, it reads on only to count, until it has seen more than `enough` matches."""
         deadline = time.monotonic() + seconds
-        unsearched = replaced(arguments, {SEARCH: None})
+        unsearched = in_index_order(arguments)
         after = self.cursor.after if self.cursor else (None, None)
         wanted = self.offset + self.limit + 1
         matches: list[Place] = []
@@ -115,9 +162,7 @@ class _Pages:
                 return self.cut(matches, count)
             is_full = len(matches) == wanted
             # A cursor cannot say how much of an offset is left, so the search goes on until that is used up.
-            if (is_full and count > EXACT_TOTAL) or (
-                time.monotonic() > deadline and len(matches) >= self.offset
-            ):
+            if (is_full and count > enough) or (time.monotonic() > deadline and len(matches) >= self.offset):
                 break
             until, stretch = since - _MICROSECOND, min(stretch * 4, _LONGEST_STRETCH_RUNS)
             if is_full:

@@ -20,6 +20,7 @@ WITH matching AS NOT MATERIALIZED (
       AND ($8::text::jsonb->>'name_like' IS NULL OR task_name LIKE $8::jsonb->>'name_like')
       AND ($8::jsonb->>'exception_type' IS NULL
         OR exception_type = $8::jsonb->>'exception_type' AND status <> 'succeeded')
+      AND ($8::jsonb->>'cause' IS NULL OR causes @> ARRAY[($8::jsonb->>'cause')::bigint] AND causes IS NOT NULL)
       AND ($8::jsonb->>'root' IS NULL OR other_root_id IN ($8::jsonb->>'root', $8::jsonb->>'root_respelt')
         OR task_id IN ($8::jsonb->>'root', $8::jsonb->>'root_respelt') AND coalesce(root_id = task_id COLLATE "C", true))
       AND ($8::jsonb->>'ended_from' IS NULL OR finished_at >= to_timestamp(($8::jsonb->>'ended_from')::float8))
@@ -74,6 +75,17 @@ FROM (
 -- The inner query is planned as if all of it were wanted, and so uses an index, but runs only up to the limit.
 , found AS MATERIALIZED (SELECT first_seen_at, task_id FROM matching)
 SELECT * FROM found LIMIT $9;
+
+-- name: count_some
+, found AS MATERIALIZED (SELECT FROM matching)
+SELECT count(*) FROM (SELECT FROM found LIMIT $9) AS counted;
+
+-- name: shortened
+-- Looking for the dots first spares most runs the pattern.
+SELECT count(*), count(*) FILTER (WHERE (
+    args LIKE '%...%' OR kwargs LIKE '%...%' OR args LIKE '%[cut]' OR kwargs LIKE '%[cut]'
+) AND args_shortened)
+FROM matching;
 
 -- name: start_of_newest
 SELECT first_seen_at FROM matching ORDER BY indexed_minute DESC, first_seen_at DESC OFFSET $9 LIMIT 1;
