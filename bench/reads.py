@@ -15,6 +15,7 @@ from bench.seed import copy_to_peer, history_bytes, seed_history
 from bench.stream import TASK_NAMES, WORKERS, Stream
 from bench.systems import Queuescope, measure, query
 from queuescope.api.app import ENDPOINTS
+from queuescope.shared.runs.causes import id_of
 from tests.support.process import clean_environment
 from tests.support.redis import RedisServer
 from tests.support.services import ADMIN_TOKEN
@@ -34,6 +35,7 @@ BESIDE_PEER = {
 COMMANDS = (
     ["queues"],
     ["tasks"],
+    ["failures"],
     ["peek", "mail"],
     ["census", "mail"],
     ["doctor"],
@@ -43,8 +45,9 @@ COMMANDS = (
 
 def every_read(task_id, operation_id):
     """Each GET route and page as it is first opened, then the filters and windows that cost the most."""
-    names = {"name": "mail", "task_id": task_id, "operation_id": operation_id}
+    names = {"name": "mail", "task_id": task_id, "failure_id": id_of(1), "operation_id": operation_id}
     needs = {"/queue": "?name=mail", "/task": f"?id={task_id}", "/operation": f"?id={operation_id}"}
+    needs["/workflow"] = needs["/task"]
     paths = [
         each.path.replace("/workers/{name}", f"/workers/{WORKER}").format_map(names)
         + needs.get(each.path, "")
@@ -71,10 +74,14 @@ def every_read(task_id, operation_id):
         *(f"root_id={task_id}", "exception_type=TimeoutError", "exception_type=Nothing"),
         *(f"dates=ended&date_from={day}&date_to={end}" for end in (day, f"{day}T00:01")),
         *("dates=ended&date_from=1h", f"dates=ended&status=failed&date_from={day}&date_to={day}"),
+        *(f"failure_id={id_of(1)}", f"failure_id={id_of(1)}&status=failed", f"failure_id={id_of(10**9)}"),
         *("sort=runtime", "sort=wait", f"sort=runtime&task_name={TASK_NAMES[0]}", "sort=wait&status=failed"),
         *(f"q={task_id}", f"q={task_id[:8]}", "q=471100", "q=4242", "q=7", "q=billing", "q=nowhere"),
     )
     paths += [f"/api/tasks?{each}" for each in filters]
+    paths += [
+        f"/api/failures?{each}" for each in ("hours=6", "hours=72", "hours=720&sort=count", "q=nowhere")
+    ]
     windows = ("hours=0.25", "hours=1", "hours=168", "queue=mail", f"task_name={TASK_NAMES[0]}")
     paths += [f"/api/insights?{each}" for each in windows]
     return [*paths, "/api/queues/mail/history?hours=336", "/api/broker/history?hours=336"]

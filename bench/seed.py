@@ -17,6 +17,7 @@ from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.protocol.events import FAILED, RECEIVED, SENT, STARTED, SUCCEEDED
+from queuescope.shared.runs.failure_groups import BUCKETS, prune_failures
 from queuescope.shared.runs.segments import FEW_RUNS, FULL_RUNS, KINDS, seal_full_segments
 
 _queries = load_queries(__file__, "seed")
@@ -82,6 +83,9 @@ async def seed_history(database_url, runs, with_figures=True):
 
 async def _seed_figures(database, end, weight):
     await database.execute(_queries["samples"], QUEUES)
+    await database.execute(_queries["failures"], list(BUCKETS))
+    await prune_failures(database, 0)
+    await database.execute("VACUUM ANALYZE failure_groups, failure_counts")
     kinds = bytes((*_BEGUN, SUCCEEDED)), bytes((*_BEGUN, FAILED))
     for hours_ago in range(7 * 24, -2, -1):
         hour = end.replace(minute=0, second=0, microsecond=0) - timedelta(hours=hours_ago)

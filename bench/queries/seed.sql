@@ -40,13 +40,30 @@ FROM named;
 INSERT INTO {table} (
     task_id, first_seen_at, last_event_at, status, task_name, queue, worker, sent_at, received_at, started_at,
     finished_at, runtime_seconds, wait_seconds, buffer_wait_seconds, queue_named_at, retries, args, kwargs, numbers,
-    exception_type, exception, traceback, history
+    exception_type, exception, traceback, causes, history
 )
 SELECT id, sent, finished, 'failed', name, queue, worker, sent, received, started, finished, runtime, wait,
        wait * 0.75, date_part('epoch', sent), 0, args, kwargs, numbers, 'TimeoutError', error, E'Traceback\n' || error,
+       ARRAY[1 + number % (10 * cardinality($5))],
        '\x83a5'::bytea || 'steps' || steps || '\xa6'::bytea || 'errors' || '\x9191cb'::bytea
            || float8send(date_part('epoch', finished)) || '\xa9'::bytea || 'forgotten' || '\x93000000'::bytea
 FROM whole;
+
+-- name: failures
+-- What ingest would have counted, in buckets of the lengths $1. Each task name has ten causes, which never let up.
+WITH groups AS (
+    INSERT INTO failure_groups (
+        id, family, task_name, exception_type, first_seen_at, last_seen_at, message, location, queue, last_task_id,
+        failed, retried, failing_since
+    )
+    SELECT causes[1], -causes[1], min(task_name), 'TimeoutError', min(finished_at), max(finished_at),
+           'upstream did not answer', 'shop/tasks.py:' || causes[1] || ' in work', min(queue), max(task_id), count(*), 0,
+           min(finished_at)
+    FROM runs WHERE status = 'failed' GROUP BY causes[1]
+)
+INSERT INTO failure_counts (group_id, span_seconds, starts_at, failed, retried)
+SELECT causes[1], span, date_bin(make_interval(secs => span), finished_at, '1970-01-01Z'), count(*), 0
+FROM runs, unnest($1::integer[]) AS span WHERE status = 'failed' GROUP BY 1, 2, 3 ORDER BY 3;
 
 -- name: of_schema_5
 INSERT INTO runs (

@@ -37,6 +37,7 @@ async def test_a_new_installation_has_a_rule_of_each_kind_and_deleted_ones_stay_
         "failure_rate": {"percent": 20, "minutes": 15, "min_runs": 10},
         "doctor": {"minutes": 2},
         "ingest_stalled": {"minutes": 2},
+        "new_failure": {"minutes": 60, "min_retries": 50},
     }
     kinds = [kind["kind"] for kind in (await api.get("/api/alerts/kinds"))["items"]]
     # It has no default rule, since it must name its tasks.

@@ -14,7 +14,14 @@ from tests.support.services import ADMIN_TOKEN
 from tests.support.unacked import take
 from tests.support.waiting import wait_until
 
-_NEED_A_SUBJECT = ("/queue", "/task", "/operation", "/worker", "/alerts/incidents/{incident_id}")
+_NEED_A_SUBJECT = (
+    "/queue",
+    "/task",
+    "/operation",
+    "/worker",
+    "/alerts/incidents/{incident_id}",
+    "/failures/{failure_id}",
+)
 PAGES = [
     "/queue?name=celery",
     "/doctor/what-if?queue=celery",

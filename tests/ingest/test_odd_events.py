@@ -118,7 +118,7 @@ def test_no_event_breaks_the_fold_or_the_merge(events):
     assert batch.events + batch.malformed == len(events) + 1
     assert "neighbour" in batch.runs
     for task_id, news in batch.runs.items():
-        texts = [value for value in merge(task_id, news, None, []) if isinstance(value, str)]
+        texts = [value for value in merge(task_id, news, None, [], []) if isinstance(value, str)]
         assert b"\0" not in "".join(texts).encode()
 
 

@@ -38,12 +38,12 @@ def test_it_agrees_with_the_full_merge():
         while events:
             size = chance.randint(1, 4)
             news, events = news_of(events[:size]), events[size:]
-            row = merge("id", news, stored, full)
+            row = merge("id", news, stored, full, [])
             if short := merge_simple("id", news, stored, quick):
                 assert Row(*short) == row
                 taken += 1
             else:
-                merge("id", news, stored, quick)
+                merge("id", news, stored, quick, [])
             stored = row
         assert summed(quick) == summed(full)
     assert taken > 300
@@ -70,6 +70,6 @@ async def test_a_run_takes_the_only_queue_that_it_can_have_come_from(database):
         ("app.work", "new@test"),
     ]
     builder.add([received(str(number), 1.8e9, *call) for number, call in enumerate(calls)])
-    rows = [merge(task_id, news, None, []) for task_id, news in builder.take().runs.items()]
+    rows = [merge(task_id, news, None, [], []) for task_id, news in builder.take().runs.items()]
     assert [row.queue for row in rows] == ["mail", "video", None, None]
-    assert merge("id", news_of([sent("id", 1.8e9, queue="named")]), rows[0], []).queue == "named"
+    assert merge("id", news_of([sent("id", 1.8e9, queue="named")]), rows[0], [], []).queue == "named"

@@ -126,6 +126,8 @@ async def test_a_killed_conversion_goes_on_and_loses_no_event(old, empty_databas
 
     await store(old, [event("succeeded", f"idle-6/{copy}", 4e9, runtime=1) for copy in range(1, copies + 1)])
     await convert_runs(old, lambda _: None)
+    failed = await old.fetchval("SELECT count(*) FROM runs WHERE status = 'failed'")
+    assert await old.fetchval("SELECT sum(failed) FROM failure_groups") == failed > copies
     counted = await old.fetchrow(
         "SELECT count(*), count(DISTINCT task_id), count(*) FILTER (WHERE status = 'succeeded' AND sent_at IS NOT NULL)"
         " FROM runs"

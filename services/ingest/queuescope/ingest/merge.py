@@ -10,7 +10,9 @@ from typing import Any
 from queuescope.ingest.batch import News
 from queuescope.shared.protocol.events import RECEIVED, SENT, STARTED, SUCCEEDED
 from queuescope.shared.runs.attempts import attempts_of
+from queuescope.shared.runs.causes import occurrences_of
 from queuescope.shared.runs.errors import unwrapped
+from queuescope.shared.runs.failure_groups import Change, changes_between
 from queuescope.shared.runs.progress import follow
 from queuescope.shared.runs.rows import Row, Texts, history_of, make_row, texts_of
 from queuescope.shared.runs.steps import AT, KIND, History, Step
@@ -21,8 +23,10 @@ _NO_CALL = (0.0, "", "")
 _NO_TEXT = (0.0, "")
 
 
-def merge(task_id: str, news: News, stored: Row | None, tallies: Tallies) -> Row | None:
-    """None when nothing is new. How the run changed is added to `tallies`."""
+def merge(
+    task_id: str, news: News, stored: Row | None, tallies: Tallies, failures: list[Change]
+) -> Row | None:
+    """None when nothing is new. How the run changed is added to `tallies` and `failures`."""
     new_steps, call, route, result, new_errors, naming = news
     known, before = History(), None
     if stored:
@@ -57,6 +61,14 @@ def merge(task_id: str, news: News, stored: Row | None, tallies: Tallies) -> Row
     attempts = attempts_of(steps)
     run = follow(attempts)
     tally_change(before, Standing(texts.queue, texts.name, history, attempts, run), tallies)
+    if errors:
+        # A run of schema 5 has no causes, and has not been counted.
+        counted = (
+            occurrences_of(before.name, before.attempts, known.errors)
+            if before and stored and stored.causes
+            else ()
+        )
+        failures += changes_between(counted, occurrences_of(texts.name, attempts, errors), task_id, queue)
     return make_row(task_id, history, attempts, run, texts, stored)
 
 

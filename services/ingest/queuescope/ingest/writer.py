@@ -13,6 +13,7 @@ from queuescope.shared.base.database import Database
 from queuescope.shared.base.masking import describe_error
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.service import Trouble
+from queuescope.shared.runs.failure_groups import Change, count_failures
 from queuescope.shared.runs.stamps import use_stamps
 from queuescope.shared.runs.store import RunStore
 from queuescope.shared.runs.tallying import add_tallies
@@ -86,11 +87,12 @@ class Writer:
                 new: list[tuple[Any, ...]] = []
                 changed = []
                 tallies: list[tuple[Any, ...]] = []
+                failures: list[Change] = []
                 for task_id in task_ids:
                     news, found = runs[task_id], stored.get(task_id)
                     before = found[1] if found else None
                     row = merge_simple(task_id, news, before, tallies) or merge(
-                        task_id, news, before, tallies
+                        task_id, news, before, tallies, failures
                     )
                     if row and found:
                         changed.append((found, row))
@@ -98,3 +100,4 @@ class Writer:
                         new.append(row)
                 await store.write(connection, new, changed)
                 await add_tallies(connection, tallies)
+                await count_failures(connection, failures)

@@ -14,6 +14,7 @@ RuleKind = Literal[
     "task_silent",
     "doctor",
     "ingest_stalled",
+    "new_failure",
 ]
 EVERY_QUEUE = "*"
 
@@ -106,6 +107,15 @@ class TaskSilent(Parameters):
     minutes: float = Field(60, gt=0, le=100 * 1440, description="The longest silence, in minutes")
 
 
+class NewFailure(Parameters):
+    """A cause of failure is new, or is back after it was resolved."""
+
+    needs_workers = True
+    minutes: float = Field(60, gt=0, le=1440, description="How long it counts as new, in minutes")
+    min_retries: int = Field(50, ge=1, description="The fewest retries, if no run has failed of it")
+    task_names: _TaskNames = "*"
+
+
 class DoctorFinding(Lasting):
     """The doctor has a finding."""
 
@@ -129,4 +139,5 @@ PARAMETERS: dict[RuleKind, type[Parameters]] = {
     "task_silent": TaskSilent,
     "doctor": DoctorFinding,
     "ingest_stalled": IngestStalled,
+    "new_failure": NewFailure,
 }

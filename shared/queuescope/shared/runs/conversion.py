@@ -11,6 +11,7 @@ from typing import NamedTuple
 from queuescope.shared.base.database import Connection, Database
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.runs.attempts import attempts_of
+from queuescope.shared.runs.failure_groups import count_failures, failures_in
 from queuescope.shared.runs.number_keys import number_keys
 from queuescope.shared.runs.progress import follow
 from queuescope.shared.runs.rows import Row, history_of, make_row, texts_of
@@ -69,7 +70,9 @@ async def _convert_piece(connection: Connection, store: RunStore, since: Stamp) 
     if not rows:
         await connection.execute(_queries["seal"])
         return None
-    await store.write(connection, list(map(converted, rows)), ())
+    rows_now = list(map(converted, rows))
+    await store.write(connection, rows_now, ())
+    await count_failures(connection, failures_in(rows_now))
     await connection.execute(_queries["count"], len(rows))
     return max(row.first_seen_at for row in rows)
 

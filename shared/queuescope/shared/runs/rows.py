@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from queuescope.shared.protocol.events import FAILED, RETRIED
 from queuescope.shared.runs.attempts import Attempt
+from queuescope.shared.runs.causes import keys_of
 from queuescope.shared.runs.errors import exception_type, unwrapped
 from queuescope.shared.runs.number_keys import number_keys
 from queuescope.shared.runs.progress import Progress, shown_error, trimmed
@@ -138,11 +139,13 @@ def make_row(
                 worker = started = wait = buffer_wait = runtime = None
 
     history = trimmed(history, attempts)
-    shown = exception = traceback = earlier = None
+    shown = exception = traceback = earlier = causes = None
     if history.errors:
         if shown := shown_error(attempts, history.errors, status):
             _, exception, traceback = shown
         earlier = "\n".join({text: 0 for _, text, _ in history.errors if text != exception})
+        # Retrying the failures of one cause must not take along runs that went on to fail for another.
+        causes = keys_of(name, [shown] if shown and status == "failed" else history.errors)
     searched = f"{name} {args} {kwargs} {exception or ''} {earlier or ''}"
     plain = (
         first_seen_at, stamp(sent) if sent else None, stamp(received) if received else None,
@@ -166,7 +169,7 @@ def make_row(
     return Row(
         *plain, last_event_at, retries, wait, buffer_wait, queue_named_at or None, marked_at, reason,
         (exception and exception_type(exception)) or None, exception or None, traceback or None, earlier or None,
-        None, history.pack(shown),
+        causes, history.pack(shown),
     )  # fmt: skip
 
 

@@ -85,7 +85,7 @@ class Evaluation:
         check = check._replace(verdicts={storable(key): verdict for key, verdict in check.verdicts.items()})
         reason = explain_unchecked(check)
         if not (reason or check.inapplicable or check.verdicts or rule["queue_pattern"] == kinds.EVERY_QUEUE):
-            reason = None if isinstance(parameters, kinds.DoctorFinding) else _NO_QUEUE
+            reason = None if isinstance(parameters, kinds.DoctorFinding | kinds.NewFailure) else _NO_QUEUE
         async with self._database.transaction() as connection:
             memory = await connection.fetchrow(
                 _queries["lock"],

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from queuescope.sampler.alerts.checks import Assessment, Check, check_rule, matches
 from queuescope.sampler.alerts.facts import AlertFacts
+from queuescope.sampler.alerts.new_failures import check_new_failures
 from queuescope.shared.alerts import kinds
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
@@ -32,6 +33,8 @@ class TaskChecks:
         """Takes a rule of any kind."""
         if isinstance(parameters, kinds.TaskSilent) and facts.carries_events:
             return await self._check_silence(parameters, facts)
+        if isinstance(parameters, kinds.NewFailure) and facts.carries_events:
+            return await check_new_failures(self._database, parameters, queue_pattern, facts)
         if isinstance(parameters, kinds.QueueWait | kinds.FailureRate) and parameters.task_names != "*":
             return await self._check_narrowed(parameters, queue_pattern, facts)
         return check_rule(parameters, queue_pattern, facts)

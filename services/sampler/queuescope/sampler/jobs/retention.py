@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.settings import Settings
+from queuescope.shared.runs.failure_groups import prune_failures
 from queuescope.shared.runs.pruning import prune_runs
 from queuescope.shared.runs.segments import file_away_marked_runs, retention_seconds
 
@@ -43,6 +44,7 @@ async def prune(settings: Settings, database: Database) -> Pruned:
         "run_groups", min(filter(None, retention_seconds(settings).values()), default=0) / _DAY_SECONDS
     )
     await delete("broker_samples", sample_days)
+    await prune_failures(database, run_days * _DAY_SECONDS)
     await delete("rollups", run_days)
     await delete("counters", min(run_days or _IDLE_COUNTER_DAYS, _IDLE_COUNTER_DAYS))
     await _in_batches(
