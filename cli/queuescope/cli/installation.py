@@ -154,6 +154,7 @@ async def _detach(settings: Settings) -> None:
             await record_audit(database, actor(), "resume", queue, {"unconfirmed": silent})
             click.echo(plain(f"Resumed {queue}."))
         await detaching.remove_traces(broker, installation.id)
+        await broker.remove_plugin_routes()
         await detaching.remove_receipts(database, broker)
         await record_audit(database, actor(), "detach", str(broker.identity.place), {})
     if installation.copy_of:

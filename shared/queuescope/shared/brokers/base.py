@@ -119,6 +119,10 @@ class Broker(ABC):
         """For reading again and again: where asking disturbs the broker, this asks only with a reason."""
         return await self.depths(queues)
 
+    async def remove_plugin_routes(self) -> None:
+        """Removes the ways by which workers with the plugin reach Queuescope, unless another listens there."""
+        return
+
     def adopt(self, transport_options: Mapping[str, Any]) -> None:
         """Takes the options that workers reported, where the settings leave them open."""
         return

@@ -17,6 +17,10 @@ INSIST_SECONDS = 0.005
 Serializer = Literal["json", "msgpack"]
 
 
+def starting_exchange(control_exchange: str) -> str:
+    return f"queuescope.{control_exchange}.starting"
+
+
 class Encoded(NamedTuple):
     body: bytes
     content_type: str

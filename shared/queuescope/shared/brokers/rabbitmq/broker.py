@@ -2,12 +2,17 @@
 
 import asyncio
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
+
+from aiormq.exceptions import ChannelPreconditionFailed
 
 from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.base import ONLY_NAMED_QUEUES, Broker, Depth, Interest
+from queuescope.shared.brokers.ports.control import starting_exchange
+from queuescope.shared.brokers.ports.events import LANE_BYTES, lane_exchange
 from queuescope.shared.brokers.rabbitmq.browse import RabbitBrowse
 from queuescope.shared.brokers.rabbitmq.census import RabbitCounting
 from queuescope.shared.brokers.rabbitmq.control import RabbitControl
@@ -18,6 +23,7 @@ from queuescope.shared.brokers.rabbitmq.foresight import Foresight
 from queuescope.shared.brokers.rabbitmq.identity import RabbitIdentity
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.management import Management, may_hold_tasks
+from queuescope.shared.brokers.rabbitmq.names import wire_name
 from queuescope.shared.brokers.rabbitmq.publish import RabbitPublish
 from queuescope.shared.brokers.rabbitmq.purge import RabbitPurge
 from queuescope.shared.protocol.traits import Traits
@@ -69,6 +75,13 @@ class RabbitBroker(Broker):
 
     def _task_queues(self, queues: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
         return [queue for queue in queues if may_hold_tasks(queue, self.settings.event_queue_prefix)]
+
+    async def remove_plugin_routes(self) -> None:
+        lanes = [lane_exchange(self.settings.event_exchange, lane) for lane in LANE_BYTES]
+        for name in (starting_exchange(self.settings.control_exchange), *lanes):
+            async with self.link.channel() as channel:
+                with suppress(ChannelPreconditionFailed):
+                    await channel.exchange_delete(wire_name(name), if_unused=True)
 
     async def ping(self) -> None:
         async with self.link.channel():

@@ -21,6 +21,7 @@ from queuescope.shared.brokers.ports.control import (
     Encoded,
     Replies,
     StoredRevokes,
+    starting_exchange,
 )
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.mingle import answer_hellos
@@ -44,7 +45,7 @@ class RabbitControl(Control):
         await answer_hellos(self._link, self._mailbox_name, revokes)
 
     async def hear_starting_workers(self, hear: Callable[[bytes], None]) -> None:
-        await hear_starting(self._link, wire_name(f"queuescope.{self._namespace}.starting"), hear)
+        await hear_starting(self._link, wire_name(starting_exchange(self._namespace)), hear)
 
     async def tell(self, command: Command) -> None:
         if not command.addresses_nobody:

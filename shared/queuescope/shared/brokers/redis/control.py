@@ -18,6 +18,7 @@ from queuescope.shared.brokers.ports.control import (
     Control,
     Encoded,
     Replies,
+    starting_exchange,
 )
 from queuescope.shared.brokers.redis.fanout import hear_fanout
 from queuescope.shared.brokers.redis.keys import RedisKeys
@@ -42,7 +43,7 @@ class RedisControl(Control):
         self._reply_exchange = _private_name()
 
     async def hear_starting_workers(self, hear: Callable[[bytes], None]) -> None:
-        await hear_fanout(self._keys, f"queuescope.{self._namespace}.starting", hear)
+        await hear_fanout(self._keys, starting_exchange(self._namespace), hear)
 
     async def tell(self, command: Command) -> None:
         await self._publish(self._keys.layout, command)
