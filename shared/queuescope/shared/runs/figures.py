@@ -1,14 +1,17 @@
 """Counts, waits and runtimes over a window: the one computation behind queues, insights, metrics and alerts."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
+from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
+from queuescope.shared.runs.grains import open_end
 from queuescope.shared.runs.percentiles import Percentiles, approximate_percentiles, exact_percentiles
+from queuescope.shared.runs.trends import read_grains, read_sums
 
 EXACT_RUNS = 50_000
 COUNTS = ("sent", "started", "succeeded", "failed", "revoked", "rejected", "retried")
@@ -38,9 +41,9 @@ class RunFigures(BaseModel):
 
 
 async def window_start(database: Database, since: datetime) -> datetime:
-    """`since`, moved back to the start of the rollup that it falls in."""
-    start: datetime = await database.fetchval(_queries["window_start"], since)
-    return start
+    """`since`, moved back by a few percent at most to where a span starts, or further in old history."""
+    grains = await read_grains(database)
+    return datetime.fromtimestamp(grains.floor(since.timestamp(), (now() - since).total_seconds()), UTC)
 
 
 async def read_run_figures(
@@ -53,8 +56,11 @@ async def read_run_figures(
 ) -> dict[str, RunFigures]:
     """Durations are of the runs that started since then. An unknown queue or task name is ''."""
     by_queue = group_by == "queue"
-    rows = await database.fetch(_queries["sums"], since, by_queue, queue, task_name)
-    exact_queues = await _small_queues(database, since, queue, task_name, each_alone=by_queue)
+    bounds = [(await read_grains(database)).floor(since.timestamp()), open_end(now().timestamp())]
+    rows = await read_sums(
+        database, "by_queue" if by_queue else "by_task_name", bounds, queue=queue, task_name=task_name
+    )
+    exact_queues = await _small_queues(database, bounds, queue, task_name, each_alone=by_queue)
     exact = {}
     if exact_queues:
         for row in await database.fetch(_queries["durations"], since, by_queue, exact_queues, task_name):
@@ -75,16 +81,17 @@ async def read_run_figures(
 
 
 async def _small_queues(
-    database: Database, since: datetime, queue: str | None, task_name: str | None, *, each_alone: bool
+    database: Database, bounds: list[int], queue: str | None, task_name: str | None, *, each_alone: bool
 ) -> list[str]:
     """The queues whose runs are few enough to read one by one."""
-    sizes = await database.fetch(_queries["sizes"], since, queue, task_name)
+    sizes = await read_sums(database, "sizes", bounds, queue=queue)
     if not each_alone:
         # A task name's runs are spread over the queues, so it is all of them or none.
-        wanted = [row for row in sizes if row["wanted"]]
-        few = sum(row["wanted"] for row in wanted) <= EXACT_RUNS
-        cheap = sum(row["started"] for row in wanted) <= 10 * EXACT_RUNS
-        return [row["queue"] for row in wanted] if few and cheap else []
+        own = await read_sums(database, "sizes", bounds, queue=queue, task_name=task_name) if task_name else sizes
+        wanted = {row["queue"]: row["started"] for row in own if row["started"]}
+        few = sum(wanted.values()) <= EXACT_RUNS
+        cheap = sum(row["started"] for row in sizes if row["queue"] in wanted) <= 10 * EXACT_RUNS
+        return list(wanted) if few and cheap else []
     chosen, budget = [], 4 * EXACT_RUNS
     for row in sizes:
         budget -= row["started"]

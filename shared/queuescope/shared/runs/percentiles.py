@@ -49,6 +49,14 @@ def _counts(histogram: bytes) -> NDArray[np.float64]:
     return np.bincount(entries["bucket"], entries["count"]).astype(np.float64)
 
 
+def bucket_counts(histogram: bytes) -> NDArray[np.float64]:
+    """Always as many as there are buckets, so that two histograms line up."""
+    counts = np.zeros(len(_MIDDLES))
+    used = _counts(histogram)
+    counts[: len(used)] = np.maximum(used, 0)
+    return counts
+
+
 def approximate_percentiles(histogram: bytes) -> Percentiles:
     running = np.cumsum(np.maximum(_counts(histogram), 0))
     if not len(running) or not running[-1]:

@@ -39,8 +39,12 @@ def trace(
     for at, depth in points:
         if at - previous > 1.5 * step_seconds:
             stretches.append([])
-        stretches[-1].append((_across(at, span, width), round(height - height * depth / top)))
+        stretches[-1].append((across(at, span, width), round(height - height * depth / top)))
         previous = at
+    return draw(stretches, height)
+
+
+def draw(stretches: Sequence[Sequence[tuple[int, int]]], height: int) -> Trace:
     line = area = ""
     for stretch in stretches:
         path = "M" + " ".join(f"{x} {y}" for x, y in stretch)
@@ -52,7 +56,7 @@ def trace(
 
 def depth_chart(points: Sequence[Point], span: tuple[float, float], step_seconds: float) -> Chart:
     peak = max(depth for _, depth in points)
-    top = _round_top(peak)
+    top = round_top(peak)
     length_seconds = span[1] - span[0]
     parts = 7 if length_seconds > 2 * 86_400 else 3
     return Chart(
@@ -61,17 +65,17 @@ def depth_chart(points: Sequence[Point], span: tuple[float, float], step_seconds
         levels=[number(level) for level in (top, top / 2, 0)],
         times=[f"−{duration(length_seconds * part / parts)}" for part in range(parts, 0, -1)] + ["now"],
         readouts=[
-            (_across(at, span, CHART_SIZE[0]), f"{depth:,} at {datetime.fromtimestamp(at, UTC):%a %H:%M} UTC")
+            (across(at, span, CHART_SIZE[0]), f"{depth:,} at {datetime.fromtimestamp(at, UTC):%a %H:%M} UTC")
             for at, depth in points
         ],
     )
 
 
-def _across(at: float, span: tuple[float, float], width: int) -> int:
+def across(at: float, span: tuple[float, float], width: int) -> int:
     return max(round(width * (at - span[0]) / (span[1] - span[0] or 1)), 0)
 
 
-def _round_top(peak: int) -> int:
+def round_top(peak: int) -> int:
     """A round number at or above the peak, whose half is round too."""
     magnitude = int(10 ** (len(str(peak)) - 1))
     tops = (int(magnitude * factor) for factor in (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10))

@@ -16,13 +16,16 @@ _MOST_ROWS = 300
 _ORDERS: dict[str, Callable[[TaskInsight], float | None]] = {
     "runs": lambda task: task.runs,
     "failures": lambda task: task.failure_rate,
+    "failed": lambda task: task.failed,
+    "retries": lambda task: task.retried,
     "runtime": lambda task: task.runtime.p95,
     "wait": lambda task: task.wait.p95,
+    "worst_wait": lambda task: task.wait.max,
 }
 
 
 class InsightsView(InsightsQuery):
-    sort: Literal["runs", "failures", "runtime", "wait"] = "runs"
+    sort: Literal["runs", "failures", "failed", "retries", "runtime", "wait", "worst_wait"] = "runs"
 
 
 @routes.page("/insights")

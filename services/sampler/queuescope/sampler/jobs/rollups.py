@@ -6,18 +6,18 @@ from typing import Any
 import msgpack
 import orjson
 
+from queuescope.sampler.jobs.trends import add_earlier_history, add_to_trends, add_up
 from queuescope.sampler.tally_sums import MINUTE_SECONDS, Labels, sum_tallies
 from queuescope.shared.base.database import Connection, Database
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.protocol.routing import is_task_queue
 from queuescope.shared.runs.figures import COUNTS, DURATIONS
-from queuescope.shared.runs.percentiles import compact
 
 # (span, the longer span that it is merged into, at what age), in seconds.
 TIERS = ((MINUTE_SECONDS, 300, 20 * 60), (300, 3600, 2 * 3600), (3600, 86_400, 2 * 86_400))
 _TALLY_BYTES = 3 * 1024 * 1024
 _MOST_ROUNDS = 20
-_GROUPS_PER_MERGE = 500
+_GROUPS_PER_MERGE = 200
 
 _queries = load_queries(__file__, "rollups")
 _sightings = load_queries(__file__, "watching")
@@ -39,18 +39,20 @@ async def absorb_tallies(database: Database) -> None:
 
 
 async def merge_old_rollups(database: Database) -> None:
+    # First, so that no merge mixes a rollup that is in the trends with one that is not.
+    is_behind = True
+    while is_behind:
+        async with database.transaction() as connection:
+            await connection.execute(_queries["lock"])
+            is_behind = await add_earlier_history(connection)
     for span, longer_span, age in TIERS:
         while True:
             async with database.transaction() as connection:
                 await connection.execute(_queries["lock"])
                 rows = await connection.fetch(_queries["take_old"], span, longer_span, age, _GROUPS_PER_MERGE)
-                merged = {
-                    (row["queue"], row["task_name"], row["ends_at"]): {
-                        column: row[column] for column in COUNTS
-                    }
-                    | {column: compact(row[column]) for column in DURATIONS}
-                    for row in rows
-                }
+                if span == MINUTE_SECONDS:
+                    await add_to_trends(connection, rows)
+                merged = add_up(((row["queue"], row["task_name"], row["ends"]), row) for row in rows)
                 await _add_rollups(connection, longer_span, merged)
             if not rows:
                 break

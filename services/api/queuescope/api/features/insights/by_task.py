@@ -25,6 +25,7 @@ class TaskInsight(BaseModel):
     failed: int
     revoked: int
     rejected: int
+    retried: int = Field(description="Attempts that ended in a retry. The other counts are of runs.")
     failure_rate: float | None = Field(description="Failed, out of those that failed or succeeded.")
     runtime: Percentiles
     wait: Percentiles
@@ -53,6 +54,6 @@ async def read_insights(context: Context, query: InsightsQuery) -> Insights:
         )
         for name, each in figures.items()
     ]
-    tasks = [task for task in tasks if task.runs or task.sent or task.started]
+    tasks = [task for task in tasks if task.runs or task.sent or task.started or task.retried]
     tasks.sort(key=lambda task: (-task.runs, task.task_name or ""))
     return Insights(since=since, tasks=tasks, gaps=(await read_ingest_status(database, since)).gaps)

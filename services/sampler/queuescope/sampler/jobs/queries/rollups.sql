@@ -14,12 +14,12 @@ RETURNING body;
 -- name: add_rollups
 INSERT INTO rollups (
     span_seconds, queue, task_name, ends_at, sent, started, succeeded, failed, revoked, rejected, retried,
-    wait, broker_wait, buffer_wait, runtime
+    wait, broker_wait, buffer_wait, runtime, is_in_trends
 )
 SELECT $1, unnest($2::text[]), unnest($3::text[]), to_timestamp(unnest($4::bigint[])),
        unnest($5::integer[]), unnest($6::integer[]), unnest($7::integer[]), unnest($8::integer[]),
        unnest($9::integer[]), unnest($10::integer[]), unnest($11::integer[]),
-       unnest($12::bytea[]), unnest($13::bytea[]), unnest($14::bytea[]), unnest($15::bytea[])
+       unnest($12::bytea[]), unnest($13::bytea[]), unnest($14::bytea[]), unnest($15::bytea[]), $1 > 60
 ON CONFLICT (ends_at, span_seconds, queue, task_name) DO UPDATE SET
     sent = rollups.sent + excluded.sent, started = rollups.started + excluded.started,
     succeeded = rollups.succeeded + excluded.succeeded, failed = rollups.failed + excluded.failed,
@@ -44,12 +44,7 @@ WITH chosen AS (
       AND ends_at = ANY(ARRAY(SELECT to_timestamp(generate_series(ends - $2::integer + $1, ends, $1))))
     RETURNING ends, rollups.*
 )
-SELECT ends AS ends_at, queue, task_name,
-       sum(sent) AS sent, sum(started) AS started, sum(succeeded) AS succeeded, sum(failed) AS failed,
-       sum(revoked) AS revoked, sum(rejected) AS rejected, sum(retried) AS retried,
-       string_agg(wait, '') AS wait, string_agg(broker_wait, '') AS broker_wait,
-       string_agg(buffer_wait, '') AS buffer_wait, string_agg(runtime, '') AS runtime
-FROM taken GROUP BY 1, 2, 3;
+SELECT *, date_part('epoch', ends_at)::bigint AS own_end FROM taken;
 
 -- name: read_counters
 SELECT queue, task_name, coalesce(totals, '{}') AS totals, coalesce(exported, '{}') AS exported
