@@ -10,8 +10,14 @@ from queuescope.shared.runs.percentiles import bucket_counts, buckets_of, pack
 
 
 def side(runtimes, waits=(), failed=0, retried=0, seconds=3600):
-    runtime, wait = (pack(buckets_of(np.array(each, float)), np.ones(len(each))) for each in (runtimes, waits))
-    counts = dict.fromkeys(COUNTS, 0) | {"succeeded": len(runtimes) - failed, "failed": failed, "retried": retried}
+    runtime, wait = (
+        pack(buckets_of(np.array(each, float)), np.ones(len(each))) for each in (runtimes, waits)
+    )
+    counts = dict.fromkeys(COUNTS, 0) | {
+        "succeeded": len(runtimes) - failed,
+        "failed": failed,
+        "retried": retried,
+    }
     figures = Figures.of([counts | {"runtime": runtime, "wait": wait}])
     return Side(figures, bucket_counts(runtime), bucket_counts(wait), seconds)
 

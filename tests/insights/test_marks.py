@@ -15,7 +15,9 @@ from tests.support.waiting import wait_until
 def worker(name, started_ago, seen_ago=0):
     seen_at = now() - timedelta(seconds=seen_ago)
     report = WorkerReport(uptime_seconds=started_ago - seen_ago)
-    return Worker(name=name, version=None, heard_at=seen_at, replied_at=seen_at, said_goodbye=False, report=report)
+    return Worker(
+        name=name, version=None, heard_at=seen_at, replied_at=seen_at, said_goodbye=False, report=report
+    )
 
 
 async def labels(database):

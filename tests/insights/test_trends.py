@@ -79,7 +79,9 @@ async def test_history_from_before_trends_charts_at_its_own_grain(redis_url, sta
         await merge_old_rollups(database)
     assert answers[0] == answers[1] == [48] * 3 + [2] * 43
     assert not await database.fetchval("SELECT count(*) FROM rollups WHERE NOT is_in_trends")
-    (day,) = (await api.get("/api/trends", date_from=written(began + 60), date_to=written(began + 120)))["points"]
+    (day,) = (await api.get("/api/trends", date_from=written(began + 60), date_to=written(began + 120)))[
+        "points"
+    ]
     assert (day["seconds"], day["figures"]["succeeded"]) == (DAY, 48)
 
 
@@ -96,7 +98,11 @@ async def test_what_was_not_watched_is_unknown_and_not_zero(redis_url, stack, da
     await database.execute("INSERT INTO snapshots VALUES ('flows', now() - interval '3 minutes', '')")
     trend = await api.get("/api/trends", hours=1)
     assert trend["points"][-2]["figures"] is None and "sampler" in trend["gaps"][0]["reason"]
-    for wrong in ({"date_from": "1h", "date_to": "2h"}, {"date_from": "2001-01-01"}, {"date_to": "0001-01-01"}):
+    for wrong in (
+        {"date_from": "1h", "date_to": "2h"},
+        {"date_from": "2001-01-01"},
+        {"date_to": "0001-01-01"},
+    ):
         assert (await api.request("GET", "/api/trends", params=wrong)).status == 400
 
 

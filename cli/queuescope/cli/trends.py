@@ -28,12 +28,26 @@ def trends(client: Client, as_json: bool, **query: str | None) -> None:
         return
     rows = []
     for point in answer["points"]:
-        notes = [each["label"] for each in answer["marks"] if _time(point["start"]) <= _time(each["at"]) < _time(point["end"])]
+        notes = [
+            each["label"]
+            for each in answer["marks"]
+            if _time(point["start"]) <= _time(each["at"]) < _time(point["end"])
+        ]
         if point["has_gap"]:
             notes.append("events missed")
         if point["figures"] or notes:
             rows.append([_time(point["start"]), *_cells(point["figures"]), "; ".join(notes)])
-    headings = ("from (UTC)", ">ended", ">failed", ">retries", ">runtime p50", ">runtime p95", ">wait p95", ">worst wait", "")
+    headings = (
+        "from (UTC)",
+        ">ended",
+        ">failed",
+        ">retries",
+        ">runtime p50",
+        ">runtime p95",
+        ">wait p95",
+        ">worst wait",
+        "",
+    )
     print_table(headings, [*rows, ["in all", *_cells(answer["total"]), ""]])
 
 
@@ -85,7 +99,9 @@ def _compared(task: dict[str, Any]) -> list[str]:
 @click.option("--list", "wants_list", is_flag=True, help="List the marks of the last 30 days.")
 @click.option("--delete", "doomed", type=int, metavar="ID")
 @with_client
-def mark(client: Client, as_json: bool, label: str | None, at: str | None, wants_list: bool, doomed: int | None) -> None:
+def mark(
+    client: Client, as_json: bool, label: str | None, at: str | None, wants_list: bool, doomed: int | None
+) -> None:
     """Mark a moment, such as a deploy, on the charts."""
     if (label is not None) + wants_list + (doomed is not None) != 1 or (at and label is None):
         raise click.UsageError("Give a label (and perhaps --at), or --list, or --delete.")
@@ -100,10 +116,15 @@ def mark(client: Client, as_json: bool, label: str | None, at: str | None, wants
     elif doomed is not None:
         click.echo(f"Deleted mark {doomed}.")
     elif wants_list:
-        rows = ([each["id"], _time(each["at"]), each["label"], each["created_by"] or ""] for each in answer["items"])
+        rows = (
+            [each["id"], _time(each["at"]), each["label"], each["created_by"] or ""]
+            for each in answer["items"]
+        )
         print_table((">id", "at (UTC)", "label", "by"), rows)
     else:
-        click.echo(f"Marked {_time(answer['at'])} UTC. Later, run `queuescope compare --mark {answer['id']}`.")
+        click.echo(
+            f"Marked {_time(answer['at'])} UTC. Later, run `queuescope compare --mark {answer['id']}`."
+        )
 
 
 def _ended(figures: dict[str, Any]) -> int:

@@ -17,6 +17,7 @@ from queuescope.sampler.jobs.lost_runs import LostRunFinder
 from queuescope.sampler.jobs.orders import OrderKeeper
 from queuescope.sampler.jobs.paused_starts import PausedStarts
 from queuescope.sampler.jobs.pauses import PauseKeeper
+from queuescope.sampler.jobs.restarts import watch_restarts
 from queuescope.sampler.jobs.retention import prune
 from queuescope.sampler.jobs.rollups import merge_old_rollups
 from queuescope.sampler.jobs.samples import Sampling
@@ -66,6 +67,8 @@ def _jobs(settings: Settings, database: Database, broker: Broker) -> Iterator[Co
             yield repeat("give_back", 0.1, AutoGiveBack(settings, database, broker, watcher).relieve)
         yield repeat("resend_cancels", 0.1, CancelResender(database, broker, watcher).resend)
         yield repeat("keep_orders", 0.25, OrderKeeper(settings, database, control, watcher).enforce)
+        restarts = partial(watch_restarts, database, watcher, settings.worker_silence_seconds)
+        yield repeat("mark_restarts", poll_seconds, restarts)
         doctor = Doctor(settings, database, broker, watcher)
         yield repeat("diagnose", min(poll_seconds / 5, 0.25), doctor.check)
         yield repeat("study_runtimes", min(poll_seconds, 1), doctor.study_runtimes)

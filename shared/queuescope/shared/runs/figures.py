@@ -87,7 +87,11 @@ async def _small_queues(
     sizes = await read_sums(database, "sizes", bounds, queue=queue)
     if not each_alone:
         # A task name's runs are spread over the queues, so it is all of them or none.
-        own = await read_sums(database, "sizes", bounds, queue=queue, task_name=task_name) if task_name else sizes
+        own = (
+            await read_sums(database, "sizes", bounds, queue=queue, task_name=task_name)
+            if task_name
+            else sizes
+        )
         wanted = {row["queue"]: row["started"] for row in own if row["started"]}
         few = sum(wanted.values()) <= EXACT_RUNS
         cheap = sum(row["started"] for row in sizes if row["queue"] in wanted) <= 10 * EXACT_RUNS

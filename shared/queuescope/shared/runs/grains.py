@@ -28,10 +28,10 @@ class Grains:
 
     def finest(self, at: float) -> int:
         """A grain counts only where it fills the whole of the next longer span."""
-        for grain, longer in pairwise(GRAINS):
-            if at // longer * longer >= self.whole_since.get(grain, 0):
-                return grain
-        return GRAINS[-1]
+        for longer, grain in pairwise(reversed(GRAINS)):
+            if at // longer * longer < self.whole_since.get(grain, 0):
+                return longer
+        return GRAINS[0]
 
     def floor(self, at: float, range_seconds: float = 0) -> int:
         grain = self._fitting(at, range_seconds)

@@ -20,7 +20,9 @@ _GROUPS: dict[Sums, str] = {
 
 
 async def read_grains(database: Database) -> Grains:
-    return Grains({row["span_seconds"]: row["whole_since"] for row in await database.fetch(_queries["grains"])})
+    return Grains(
+        {row["span_seconds"]: row["whole_since"] for row in await database.fetch(_queries["grains"])}
+    )
 
 
 async def read_sums(

@@ -12,8 +12,28 @@ from queuescope.shared.base.wording import duration
 
 # Over less, the rate of the point that is still filling would jump about.
 _LEAST_SECONDS = 15
-_DURATION_TOPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 4, 6, 10, 20, 40, 60, 120, 240, 600, 1200, 2400, 3600)
-
+_DURATION_TOPS = (
+    0.01,
+    0.02,
+    0.05,
+    0.1,
+    0.2,
+    0.5,
+    1,
+    2,
+    4,
+    6,
+    10,
+    20,
+    40,
+    60,
+    120,
+    240,
+    600,
+    1200,
+    2400,
+    3600,
+)
 
 
 @dataclass(frozen=True)
@@ -83,9 +103,13 @@ def _note(point: Point, trend: Trend) -> str:
     return " · ".join([when, *(["events missed"] if point.has_gap else []), *labels[:2]])
 
 
-def _rates(title: str, count: str, tone: str, points: list[tuple[int, Point]], notes: list[str]) -> TrendChart:
+def _rates(
+    title: str, count: str, tone: str, points: list[tuple[int, Point]], notes: list[str]
+) -> TrendChart:
     per_second = [
-        getattr(each.figures, count) / each.seconds if each.figures and each.seconds >= _LEAST_SECONDS else None
+        getattr(each.figures, count) / each.seconds
+        if each.figures and each.seconds >= _LEAST_SECONDS
+        else None
         for _, each in points
     ]
     peak = max(filter(None, per_second), default=0)
@@ -104,7 +128,9 @@ def _rates(title: str, count: str, tone: str, points: list[tuple[int, Point]], n
         unit=f"per {unit}",
         lines=[Line(count, tone, _trace(points, per_second, top / seconds))],
         levels=[number(level) for level in (top, top / 2, 0)],
-        readouts=[(x, f"{told(each.figures)} · {note}") for (x, each), note in zip(points, notes, strict=True)],
+        readouts=[
+            (x, f"{told(each.figures)} · {note}") for (x, each), note in zip(points, notes, strict=True)
+        ],
     )
 
 
@@ -112,7 +138,9 @@ def _durations(title: str, name: str, points: list[tuple[int, Point]], notes: li
     found = [getattr(each.figures, name) if each.figures else None for _, each in points]
     p50, p95 = ([getattr(each, which, None) for each in found] for which in ("p50", "p95"))
     peak = max(filter(None, p95), default=0)
-    top = next((each for each in _DURATION_TOPS if each >= peak), 0) or 3600 * round_top(math.ceil(peak / 3600))
+    top = next((each for each in _DURATION_TOPS if each >= peak), 0) or 3600 * round_top(
+        math.ceil(peak / 3600)
+    )
     texts = [
         f"p50 {duration(each.p50)}, p95 {duration(each.p95)}, worst {duration(each.max)}"
         if each and each.runs

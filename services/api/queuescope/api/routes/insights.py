@@ -49,5 +49,6 @@ async def add_mark(call: Call, body: NewMark) -> Mark:
 
 
 @routes.delete("/api/marks/{mark_id}", role=Role.OPERATOR)
-async def delete_mark(call: Call, mark_id: int) -> None:
-    await marks.delete_mark(call, mark_id)
+async def delete_mark(call: Call, mark_id: int) -> Mark:
+    """Answers with the mark that it deleted."""
+    return await marks.delete_mark(call, mark_id)

@@ -21,7 +21,9 @@ async def watch_restarts(database: Database, watcher: Watcher, silence_seconds: 
     if seen := watcher.latest:
         has_listened = (seen.began_at - seen.polling_since).total_seconds() >= silence_seconds
         gone = [
-            each for each in seen.workers if each.said_goodbye or (has_listened and each.is_dead(silence_seconds))
+            each
+            for each in seen.workers
+            if each.said_goodbye or (has_listened and each.is_dead(silence_seconds))
         ]
         await mark_restarts(database, seen.workers, gone)
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from pydantic import BaseModel
 
+from queuescope.sampler.jobs.trends import prune_trends
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.settings import Settings
@@ -46,6 +47,8 @@ async def prune(settings: Settings, database: Database) -> Pruned:
     await delete("broker_samples", sample_days)
     await prune_failures(database, run_days * _DAY_SECONDS)
     await delete("rollups", run_days)
+    await prune_trends(database, run_days * _DAY_SECONDS)
+    await delete("marks", run_days)
     await delete("counters", min(run_days or _IDLE_COUNTER_DAYS, _IDLE_COUNTER_DAYS))
     await _in_batches(
         partial(database.execute, _queries["surplus_counters"], _MOST_COUNTERS), 1 / 24, _BATCH_ROWS
@@ -57,6 +60,7 @@ async def prune(settings: Settings, database: Database) -> Pruned:
     await delete("gap_notes", run_days)
     await delete("queue_sightings", run_days or 30)
     await delete("workers", 7)
+    await delete("worker_starts", 7)
     await delete("ingest_replicas", 1)
     if run_days:
         await database.execute(_queries["coverage"], run_days * _DAY_SECONDS)

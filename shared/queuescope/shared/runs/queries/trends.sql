@@ -24,7 +24,8 @@ WITH spans AS (
         SELECT ends_at, queue, task_name, sent, started, succeeded, failed, revoked, rejected, retried,
                wait, broker_wait, buffer_wait, runtime
         FROM rollups
-        WHERE NOT is_in_trends AND ends_at > to_timestamp($7[1]) AND ends_at <= to_timestamp($7[cardinality($7)])
+        WHERE NOT is_in_trends AND ends_at > to_timestamp(($7::bigint[])[1])
+          AND ends_at <= to_timestamp(($7::bigint[])[cardinality($7::bigint[])])
           AND ($5::text IS NULL OR queue = $5) AND ($6::text IS NULL OR task_name = $6)
     ) AS both_sides
 ), totals AS (

@@ -96,7 +96,13 @@ def _shares(before: Figures, after: Figures, least: float) -> Iterator[Change]:
     ended = [side.succeeded + side.failed for side in (before, after)]
     for measure, words, importance, hits, totals in (
         ("failure_rate", "Fails", 1, (before.failed, after.failed), ended),
-        ("retry_rate", "Retries", 0.6, (before.retried, after.retried), (ended[0] + before.retried, ended[1] + after.retried)),
+        (
+            "retry_rate",
+            "Retries",
+            0.6,
+            (before.retried, after.retried),
+            (ended[0] + before.retried, ended[1] + after.retried),
+        ),
     ):
         if min(totals) < FEWEST_RUNS:
             continue
@@ -106,7 +112,12 @@ def _shares(before: Figures, after: Figures, least: float) -> Iterator[Change]:
             of = "runs" if measure == "failure_rate" else "attempts"
             summary = f"{words} {'more' if now > was else 'less'}: from {was:.1%} to {now:.1%} of {of}"
             yield Change(
-                measure=measure, before=was, after=now, is_worse=now > was, weight=weight * importance, summary=summary
+                measure=measure,
+                before=was,
+                after=now,
+                is_worse=now > was,
+                weight=weight * importance,
+                summary=summary,
             )
 
 
@@ -125,9 +136,13 @@ def _throughput(before: Side, after: Side, least: float) -> Iterator[Change]:
         summary = f"Throughput is {_times(factor)} {'higher' if now > was else 'lower'}"
     else:
         factor = old + new
-        summary = f"None ended after, against {old:,} before" if old else f"{new:,} ended after, and none before"
+        summary = (
+            f"None ended after, against {old:,} before" if old else f"{new:,} ended after, and none before"
+        )
     weight = _as_symptom(math.log2(factor))
-    yield Change(measure="runs_per_second", before=was, after=now, is_worse=None, weight=weight, summary=summary)
+    yield Change(
+        measure="runs_per_second", before=was, after=now, is_worse=None, weight=weight, summary=summary
+    )
 
 
 def _as_symptom(weight: float) -> float:

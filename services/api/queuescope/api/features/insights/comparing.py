@@ -70,7 +70,11 @@ async def compare(context: Context, query: CompareQuery) -> Comparison:
     if query.at:
         at = until = query.at
     else:
-        marks = await list_marks(database, limit=1) if query.mark is None else [await read_mark(database, query.mark)]
+        marks = (
+            await list_marks(database, limit=1)
+            if query.mark is None
+            else [await read_mark(database, query.mark)]
+        )
         if not marks:
             return Comparison(at=None)
         mark = marks[0]
@@ -82,7 +86,9 @@ async def compare(context: Context, query: CompareQuery) -> Comparison:
     after = Period(start=moment_at(began), end=moment_at(max(min(last, present), began)))
     watched = await read_watched(database, before.start, after.end)
     bounds = [first, ended, began, last if last < present else open_end(present)]
-    rows = await read_sums(database, "by_time_and_task_name", bounds, queue=query.queue, task_name=query.task_name)
+    rows = await read_sums(
+        database, "by_time_and_task_name", bounds, queue=query.queue, task_name=query.task_name
+    )
     tasks = _rank(rows, _rate_seconds(before, watched), _rate_seconds(after, watched))
     return Comparison(at=at, mark=mark, before=before, after=after, tasks=tasks, gaps=watched.gaps)
 
@@ -93,7 +99,9 @@ def _rate_seconds(period: Period, watched: Watched) -> float | None:
     return seconds if is_whole and seconds >= _SHORTEST_SECONDS else None
 
 
-def _rank(rows: Sequence[Any], before_seconds: float | None, after_seconds: float | None) -> list[TaskComparison]:
+def _rank(
+    rows: Sequence[Any], before_seconds: float | None, after_seconds: float | None
+) -> list[TaskComparison]:
     earlier, later = ({row["task_name"]: row for row in rows if row["slot"] == slot} for slot in (0, 2))
     names = sorted(earlier.keys() | later.keys())
     least = least_score(len(names))
@@ -114,7 +122,11 @@ def _rank(rows: Sequence[Any], before_seconds: float | None, after_seconds: floa
                 )
             )
     return sorted(
-        tasks, key=lambda task: (-task.changes[0].weight if task.changes else 0, -task.before.ended - task.after.ended)
+        tasks,
+        key=lambda task: (
+            -task.changes[0].weight if task.changes else 0,
+            -task.before.ended - task.after.ended,
+        ),
     )
 
 

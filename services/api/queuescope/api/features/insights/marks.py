@@ -65,12 +65,16 @@ async def delete_mark(call: Call, mark_id: int) -> Mark:
     mark = await read_mark(call.context.database, mark_id)
     async with call.context.database.transaction() as connection:
         if await connection.execute(_queries["delete"], mark_id):
-            await record_audit(connection, call.username, "delete_mark", mark.label, {"id": mark_id, "at": mark.at})
+            await record_audit(
+                connection, call.username, "delete_mark", mark.label, {"id": mark_id, "at": mark.at}
+            )
     return mark
 
 
 def _mark(row: Any) -> Mark:
-    return Mark.model_validate(dict(row) | {"label": row["label"] or _describe(row["started"], row["stopped"])})
+    return Mark.model_validate(
+        dict(row) | {"label": row["label"] or _describe(row["started"], row["stopped"])}
+    )
 
 
 def _describe(started: int, stopped: int) -> str:

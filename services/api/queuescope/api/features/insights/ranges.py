@@ -1,9 +1,9 @@
 """A range of time: the last hours, or any two moments."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from queuescope.api.web.inputs import PastEndMoment, PastMoment
 from queuescope.api.web.windows import MOST_HOURS, Window
@@ -24,8 +24,15 @@ Name = Annotated[str, Field(max_length=500), AfterValidator(lambda name: name.st
 
 
 class Range(Window):
-    date_from: Start | None = Field(None, description="A date, or a time ago such as `2h`. It overrides `hours`.")
+    date_from: Start | None = Field(
+        None, description="A date, or a time ago such as `2h`. It overrides `hours`."
+    )
     date_to: End | None = Field(None, description="By default, now.")
+
+    @model_validator(mode="after")
+    def _check_moments(self) -> Self:
+        self.moments()
+        return self
 
     def moments(self) -> tuple[datetime, datetime]:
         end = min(self.date_to or now(), now())

@@ -58,9 +58,13 @@ class Figures(BaseModel):
 class Point(BaseModel):
     start: datetime
     end: datetime
-    seconds: float = Field(description="The part of it since records began and until now. Divide by it for a rate.")
+    seconds: float = Field(
+        description="The part of it since records began and until now. Divide by it for a rate."
+    )
     has_gap: bool = Field(description="Events may have been missed, so the counts are lower bounds.")
-    figures: Figures | None = Field(description="Null where nothing is known, as opposed to nothing having run.")
+    figures: Figures | None = Field(
+        description="Null where nothing is known, as opposed to nothing having run."
+    )
 
 
 class Trend(BaseModel):

@@ -32,6 +32,8 @@ async def read_watched(database: Database, start: datetime, end: datetime) -> Wa
     limits = await database.fetchrow(_queries["limits"])
     assert limits
     if (summed_until := limits["summed_until"]) and now() - summed_until > _LONGEST_LAG:
-        reason = "The sampler has not added up the events since then. They are stored, and count once it does."
+        reason = (
+            "The sampler has not added up the events since then. They are stored, and count once it does."
+        )
         gaps.insert(0, Gap(start=summed_until, end=None, reason=reason))
     return Watched(limits["recorded_since"], [gap for gap in gaps if gap.start < end])

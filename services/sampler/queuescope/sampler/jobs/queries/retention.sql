@@ -15,6 +15,17 @@ DELETE FROM rollups WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM rollups WHERE ends_at < now() - make_interval(secs => $1) LIMIT $2
 ));
 
+-- name: marks
+DELETE FROM marks WHERE id = ANY(ARRAY(
+    SELECT id FROM marks WHERE until < now() - make_interval(secs => $1) LIMIT $2
+));
+
+-- name: worker_starts
+DELETE FROM worker_starts WHERE name = ANY(ARRAY(
+    SELECT name FROM worker_starts
+    WHERE started_at < now() - make_interval(secs => $1) AND name NOT IN (SELECT name FROM workers) LIMIT $2
+));
+
 -- name: counters
 DELETE FROM counters WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM counters WHERE updated_at < now() - make_interval(secs => $1) LIMIT $2
