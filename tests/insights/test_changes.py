@@ -40,12 +40,12 @@ def test_unchanged_tasks_of_any_size_show_no_change():
 @pytest.mark.parametrize(
     ("before", "after", "expected"),
     [
-        (side([1] * 30), side([7] * 30), ["Runs 7 times slower: p50 from 1.0 s to 7.0 s"]),
-        (side([7] * 30), side([1] * 30), ["Runs 7 times faster: p50 from 7.0 s to 1.0 s"]),
+        (side([2] * 30), side([14] * 30), ["Runs 7 times slower: p50 from 2.0 s to 14 s"]),
+        (side([14] * 30), side([2] * 30), ["Runs 7 times faster: p50 from 14 s to 2.0 s"]),
         (side([1] * 3), side([50] * 2, failed=2), []),
         (side([1] * 5000), side([1.1] * 5000), []),
         (side([0.001] * 500), side([0.004] * 500), []),
-        (side([1] * 500), side([1] * 450 + [7] * 50), ["Runs 7 times slower: p95 from 1.0 s to 7.0 s"]),
+        (side([2] * 500), side([2] * 450 + [14] * 50), ["Runs 7 times slower: p95 from 2.0 s to 14 s"]),
         (side([1] * 100), side([1] * 100, failed=40), ["Fails more: from 0.0% to 40.0% of runs"]),
         (side([1] * 100), side([1] * 100, failed=2), []),
         (side([1] * 100), side([1] * 100, retried=100), ["Retries more: from 0.0% to 50.0% of attempts"]),
