@@ -18,7 +18,6 @@ async def test_finding_what_a_deploy_changed(redis_url, database, stack, signed_
     ada = await signed_in(api, "/insights?hours=6")
     page = ada.page
     await expect(ada.rows).to_have_count(4)
-    await page.screenshot(path="/tmp/trends-1.png", full_page=True)
     await ada.follow(page.get_by_role("link", name="app.slowed"))
     await page.get_by_role("button", name="Add a mark").click()
     await ada.dialog.get_by_label("What happened").fill(LABEL)
@@ -28,7 +27,6 @@ async def test_finding_what_a_deploy_changed(redis_url, database, stack, signed_
     await page.keyboard.press("Escape")
     for drawn in (".moment", ".gap"):
         await expect(page.locator(f".trends {drawn}")).to_have_count(5)
-    await page.screenshot(path="/tmp/trends-2.png", full_page=True)
 
     chart = page.locator("#throughput svg")
     await chart.scroll_into_view_if_needed()
@@ -52,11 +50,9 @@ async def test_finding_what_a_deploy_changed(redis_url, database, stack, signed_
 
     await ada.go("/insights/compare")
     await expect(ada.rows.first).to_contain_text("Runs 7 times slower")
-    await page.screenshot(path="/tmp/trends-3.png", full_page=True)
     await page.set_viewport_size({"width": 375, "height": 700})
     for path in ("/insights/trends?hours=6", "/insights/compare"):
         await ada.go(path)
-        await page.screenshot(path=f"/tmp/trends-{path[10]}.png", full_page=True)
         assert await page.evaluate("document.documentElement.scrollWidth") <= 375
     await page.get_by_role("button", name="Delete").click()
     await ada.dialog.get_by_role("button", name="Delete mark").click()

@@ -94,7 +94,7 @@ async def _small_queues(
         )
         wanted = {row["queue"]: row["started"] for row in own if row["started"]}
         few = sum(wanted.values()) <= EXACT_RUNS
-        cheap = sum(row["started"] for row in sizes if row["queue"] in wanted) <= 10 * EXACT_RUNS
+        cheap = sum(row["started"] for row in sizes if row["queue"] in wanted) <= 2 * EXACT_RUNS
         return list(wanted) if few and cheap else []
     chosen, budget = [], 4 * EXACT_RUNS
     for row in sizes:
