@@ -151,7 +151,8 @@ def _as_symptom(weight: float) -> float:
 
 
 def _times(factor: float) -> str:
-    return f"{factor:,.{1 if factor < 9.95 else 0}f}".removesuffix(".0") + " times"
+    """To two digits, which is all that the histograms can vouch for."""
+    return f"{float(f'{factor:.2g}'):,.1f}".removesuffix(".0") + " times"
 
 
 def _rank_score(before: Counts, after: Counts) -> float:
