@@ -17,6 +17,7 @@ async def test_the_demo_shows_a_starvation_a_runaway_task_and_an_orphan(start_se
             ("mixed_runtimes", "reports"),
             ("orphaned_messages", "video"),
             ("no_consumer", "finance"),
+            ("schedule_late", "celery"),
         }
         return True
 

@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import pytest
+
 from tests.alerts.calls import RULES, incidents_of, wait_for_incident
 from tests.schedules.beat import Beat
 from tests.support.commands import run
@@ -14,6 +16,20 @@ SCHEDULES = "/api/schedules"
 
 async def schedules_of(api, **query):
     return {each["task_name"]: each for each in (await api.get(SCHEDULES, **query))["schedules"]}
+
+
+async def schedule_findings(api):
+    findings = (await api.get("/api/doctor"))["findings"]
+    return [each for each in findings if each["kind"] in ("schedule_late", "beat_stopped")]
+
+
+async def wait_for_finding(api, kind):
+    async def found():
+        findings = await schedule_findings(api)
+        assert [each["kind"] for each in findings] == [kind]
+        return findings[0]
+
+    return await wait_until(found, timeout=60)
 
 
 async def add_rule(api, kind, **parameters):
@@ -49,6 +65,7 @@ async def test_schedules_are_learned_and_late_once_beat_stops(redis_url, stack, 
     await wait_for_incident(api, "queue_wait", rule_id=waiting, queue="nobody")
     for kind in ("failure_rate", "queue_wait"):
         assert {each["rule_id"] for each in await incidents_of(api, kind)} <= {failing, waiting}
+    assert await schedule_findings(api) == []
     await api.post(f"{SCHEDULES}/tasks.unserved/dismiss", None)
 
     await asyncio.to_thread(beat.stop)
@@ -59,3 +76,39 @@ async def test_schedules_are_learned_and_late_once_beat_stops(redis_url, stack, 
     await wait_until(all_late, timeout=60)
     code, printed = await run("schedules", "--json", QUEUESCOPE_URL=api.url, QUEUESCOPE_TOKEN=ADMIN_TOKEN)
     assert (code, json.loads(printed)["dismissed"]) == (1, 1)
+    summary = (await wait_for_finding(api, "beat_stopped"))["summary"]
+    assert "All 2 schedules are late" in summary and "beat has probably stopped" in summary
+
+
+@pytest.mark.chaos
+async def test_without_sent_events_a_waiting_task_is_not_blamed_on_beat(
+    broker_url, stack, start_worker, start_process
+):
+    api, worker = await stack(broker_url), await start_worker(broker_url)
+    beat = await start_process(Beat(broker_url, {"tasks.succeed": "celery"}, task_send_sent_event=False))
+    await wait_until(lambda: schedules_of(api), timeout=90)
+
+    await asyncio.to_thread(worker.stop)
+    assert "may have been sent" in (await wait_for_finding(api, "schedule_late"))["summary"]
+
+    await asyncio.to_thread(beat.stop)
+    await start_worker(broker_url)
+    await wait_for_finding(api, "beat_stopped")
+
+
+@pytest.mark.chaos
+async def test_nothing_is_late_while_or_after_ingest_is_down(redis_url, stack, start_process):
+    api = await stack(redis_url)
+    await start_process(Beat(redis_url, {"tasks.succeed": "celery"}))
+    await wait_until(lambda: schedules_of(api), timeout=90)
+    states = []
+
+    async def reaches(state):
+        states.append((await schedules_of(api))["tasks.succeed"]["state"])
+        return states[-1] == state
+
+    await api.stop("ingest")
+    await wait_until(lambda: reaches("unknown"), timeout=60)
+    await api.start("ingest")
+    await wait_until(lambda: reaches("on_time"), timeout=60)
+    assert "late" not in states

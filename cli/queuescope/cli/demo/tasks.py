@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from celery import Celery
+from celery.schedules import crontab
 
 app = Celery("shop")
 app.conf.update(
@@ -61,3 +62,12 @@ publish_prices = _define("publish_prices", 0.8, LookupError("The catalogue has n
 sum_sales = _define("sum_sales", 0.6, ignore_result=False)
 sum_refunds = _define("sum_refunds", 0.6, ignore_result=False)
 close_books = _define("close_books", 0.4)
+refresh_prices = _define("refresh_prices", 0.4, TimeoutError("The price feed timed out."), odds=0.1)
+expire_carts = _define("expire_carts", 0.2)
+export_ledger = _define("export_ledger", 0.3)
+
+app.conf.beat_schedule = {
+    task.name: {"task": task.name, "schedule": schedule}
+    for task, schedule in ((refresh_prices, 10), (expire_carts, crontab()), (export_ledger, 5))
+    if task.name != os.environ.get("SHOP_LOST_ENTRY")
+}

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import random
 import subprocess
 import sys
 import time
@@ -19,7 +20,7 @@ _SECONDS_BETWEEN_REPORTS = 45
 _FLOOD_AT_START = 1_500
 _DEEPEST_QUEUE = 20_000
 
-# A story yields to let one second pass.
+# A story yields to let about a second pass.
 Story = Iterator[None]
 
 
@@ -92,6 +93,23 @@ class Shop:
                 (tasks.fetch_prices.si() | pages | tasks.publish_prices.si()).delay()
             yield from _seconds(20)
 
+    def keep_time(self) -> Story:
+        """A deploy restarts beat, and loses one of its entries."""
+        beat = self._start_beat("")
+        yield from _seconds(60)
+        beat.kill()
+        self._start_beat(tasks.export_ledger.name)
+
+    def _start_beat(self, lost_entry: str) -> Child:
+        celery = [sys.executable, "-P", "-m", "celery", "--quiet", "--app", tasks.__name__, "beat"]
+        self._workers["beat"] = Child(
+            # This scheduler keeps no file.
+            [*celery, "--loglevel=CRITICAL", "--scheduler=celery.beat:Scheduler"],
+            env=os.environ | {"SHOP_LOST_ENTRY": lost_entry, "PYTHONWARNINGS": "ignore"},
+            stdout=subprocess.DEVNULL,
+        )
+        return self._workers["beat"]
+
     def _has_room(self, queue: str) -> bool:
         return self._broker.llen(queue) < _DEEPEST_QUEUE
 
@@ -120,9 +138,10 @@ def main(redis_url: str) -> None:
     with ExitStack() as cleanup:
         shop = Shop(broker, cleanup)
         for _ in itertools.zip_longest(
-            shop.starve(), shop.orphan(), shop.trade(), shop.flood(), shop.orchestrate()
+            shop.starve(), shop.orphan(), shop.trade(), shop.flood(), shop.orchestrate(), shop.keep_time()
         ):
-            time.sleep(1)
+            # Customers keep no rhythm.
+            time.sleep(random.uniform(0.4, 1.6))
 
 
 if __name__ == "__main__":

@@ -25,6 +25,8 @@ Kind = Literal[
     "events_disabled",
     "transport_mismatch",
     "commands_refused",
+    "schedule_late",
+    "beat_stopped",
 ]
 Severity = Literal["critical", "warning"]
 

@@ -34,7 +34,7 @@ class Stored(Input):
 async def schedules_page(call: Call, query: ScheduleQuery) -> web.Response:
     listed = await list_schedules(call.context, query)
     findings = (await read_diagnosis(call.context)).findings if listed.late else []
-    stopped = next((finding for finding in findings if finding.key == "beat_stopped"), None)
+    stopped = next((finding for finding in findings if finding.kind == "beat_stopped"), None)
     return render(call, "schedules", listed=listed, query=query, stopped=stopped)
 
 

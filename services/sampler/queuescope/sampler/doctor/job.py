@@ -17,6 +17,7 @@ from queuescope.sampler.doctor.events import EventRecord, Mark, Started, find_di
 from queuescope.sampler.doctor.facts import Facts
 from queuescope.sampler.doctor.mixed_runtimes import find_mixed_runtimes
 from queuescope.sampler.doctor.persistence import SLACK, Persistence
+from queuescope.sampler.doctor.schedules import check_schedules
 from queuescope.sampler.doctor.serializers import find_refused_commands
 from queuescope.sampler.doctor.starvation import find_starvation
 from queuescope.sampler.doctor.unacked import find_distant_etas, find_orphans
@@ -92,6 +93,7 @@ class Doctor:
             *find_skewed_clocks(facts, self._events.unmeasured, is_caught_up=is_caught_up),
             *find_stranded_runs(_without_message(left, seen), evidence),
             *self._mixed,
+            *await check_schedules(database, seen, workers_report=not self._events.unreported),
         ]
         partly_blind = any(
             blind_spots.unheard_workers(each, facts.silence_seconds) for each in (seen, earlier)

@@ -11,7 +11,7 @@ from typing import Any
 
 import asyncpg
 
-from queuescope.sampler.schedules.learning import LATEST, MOST_KEPT, learn, worth_keeping
+from queuescope.sampler.schedules.learning import LATEST, MOST_KEPT, has_news, learn, worth_keeping
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
@@ -81,7 +81,7 @@ class ScheduleKeeper:
     ) -> tuple[Any, ...]:
         stated, before = (Rhythm(**known[key]) if known[key] else None for key in ("stated", "learned"))
         arrivals, learned = _merged(known["arrivals"], runs), before
-        if arrivals[-1:] != known["arrivals"][-1:] or not before:
+        if not before or has_news(before, known["arrivals"], arrivals):
             await asyncio.sleep(0)
             learned = learn(arrivals, coverage, before)
             is_unbroken = before and runs and runs[0]["at"] <= (known["last_at"] or 0)

@@ -45,13 +45,23 @@ def learn(arrivals: Sequence[float], coverage: Coverage, known: Rhythm | None = 
     return known if known and _still_holds(known, turns or arrivals, gaps) else None
 
 
+def has_news(known: Rhythm, before: Sequence[float], arrivals: Sequence[float]) -> bool:
+    """A short interval that keeps time teaches something only once in each quarter-hour."""
+    if before[-1:] == arrivals[-1:]:
+        return False
+    if not (known.steady and before and len(arrivals) > 1):
+        return True
+    is_on_time = fits(arrivals[-1] - arrivals[-2], known.period_seconds)
+    return not is_on_time or _quarter(before[-1]) != _quarter(arrivals[-1])
+
+
 def worth_keeping(arrivals: Sequence[float], rhythm: Rhythm | None) -> list[float]:
     older, latest = arrivals[:-LATEST], list(arrivals[-LATEST:])
     if not (rhythm and older):
         return latest
     older = [at for at in older if at > latest[-1] - _REMEMBERED_SECONDS]
     if rhythm.steady:
-        older = sorted({(at + EARLY_SECONDS) // QUARTER: at for at in reversed(older)}.values())
+        older = sorted({_quarter(at): at for at in reversed(older)}.values())
     return [*older, *latest][-MOST_KEPT:]
 
 
@@ -67,6 +77,10 @@ def _slow_rhythm(
             is_even = period and period < DAY and len(calendar.slots) * period >= WEEK
             return interval if is_even else calendar
     return interval
+
+
+def _quarter(at: float) -> float:
+    return (at + EARLY_SECONDS) // QUARTER
 
 
 def _count_since(times: Sequence[float], start: float) -> int:

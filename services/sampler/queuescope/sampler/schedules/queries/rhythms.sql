@@ -49,13 +49,14 @@ WHERE known.stated IS NOT DISTINCT FROM $2::jsonb;
 
 -- name: forget_ended
 -- A learned schedule has ended when it is a week and three turns late. One that kept time for under an hour
--- was more likely a paced script: it goes after an hour, unless nothing else shows that beat is alive.
+-- was more likely a paced script: it goes after an hour, unless others fell silent with it.
 UPDATE task_rhythms AS ended
 SET learned = NULL, arrivals = '{}', next_at = NULL, late_at = NULL, late = false, excused = false
+FROM (SELECT max(last_at) AS last_at, count(*) AS schedules FROM task_rhythms WHERE next_at IS NOT NULL) AS everything
 WHERE next_at IS NOT NULL AND late AND stated IS NULL AND (
     late_at < now() - greatest(interval '7 days', 3 * (learned->>'period_seconds')::float8 * interval '1 second')
-    OR late_at < now() - interval '1 hour' AND last_at < to_timestamp((learned->>'since')::float8 + 3600)
-       AND (SELECT max(last_at) FROM task_rhythms WHERE next_at IS NOT NULL) > ended.late_at
+    OR late_at < now() - interval '1 hour' AND ended.last_at < to_timestamp((learned->>'since')::float8 + 3600)
+       AND (everything.last_at > ended.late_at OR everything.schedules = 1)
 );
 
 -- name: forget_names
