@@ -37,7 +37,7 @@ async def test_a_rolling_restart_of_fifty_pods_is_one_mark(database):
 async def test_a_larger_fleet_is_no_restart_and_a_deleted_mark_stays_away(database):
     fleet = [worker("a", 9000), worker("b", 4000)]
     await mark_restarts(database, fleet, [])
-    fleet = [worker("a", 60), worker("b", 4002), worker("c", 30)]
+    fleet = [worker("a", 60), worker("b", 3970), worker("c", 30)]
     await mark_restarts(database, fleet, [])
     assert await labels(database) == ["1 worker restarted, and 1 more started", *["1 worker started"] * 2]
     await database.execute("DELETE FROM marks")

@@ -9,7 +9,7 @@ import asyncpg
 import pytest
 import redis
 
-from queuescope.sampler.jobs.rollups import absorb_tallies
+from queuescope.sampler.jobs.rollups import absorb_tallies, merge_old_rollups
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.migrate import migrate
 from queuescope.shared.runs.conversion import conversion_progress, convert_runs
@@ -82,6 +82,11 @@ async def test_everything_opens_and_goes_on(old, empty_database_url, redis_url, 
     assert await old.fetchval("SELECT to_regclass('unconverted_runs')") is None
     await absorb_tallies(old)
     assert await old.fetchval("SELECT sum(succeeded) FROM rollups") == 33
+    recorded_until = await old.fetchval("SELECT max(ends_at) FROM rollups")
+    for _ in range(2):
+        trend = await api.get("/api/trends", date_to=recorded_until.isoformat())
+        assert trend["total"]["succeeded"] == 33
+        await merge_old_rollups(old)
 
     undone = await api.post(f"/api/operations/{RECORDED['removal']}/undo")
     client, stream = redis.Redis.from_url(redis_url), RECORDED["stream"]

@@ -12,7 +12,7 @@ from queuescope.shared.workers.reports import Worker
 _PAUSE = timedelta(minutes=5)
 _LONGEST = timedelta(hours=3)
 # Replies take their time, so the start that is worked out from each of them wavers.
-_WAVER = timedelta(seconds=10)
+_WAVER = timedelta(minutes=1)
 
 _queries = load_queries(__file__, "restarts")
 
@@ -30,24 +30,25 @@ async def watch_restarts(database: Database, watcher: Watcher, silence_seconds: 
 
 async def mark_restarts(database: Database, workers: Sequence[Worker], gone: Sequence[Worker]) -> None:
     """Goes by uptime, since a worker also says that it is online after merely reconnecting."""
-    starts = sorted((at, worker.name) for worker in workers if (at := _started_at(worker)))
+    starts = sorted(filter(None, map(_start, workers)), key=lambda start: start[:2])
     async with database.transaction() as connection:
         await connection.execute(_queries["lock"])
-        rows = await connection.fetch(_queries["known"], [name for _, name in starts])
-        known = {row["name"]: row["started_at"] for row in rows}
-        for at, name in starts:
-            if name in known and at < known[name] + _WAVER:
+        rows = await connection.fetch(_queries["known"], [name for _, name, _ in starts])
+        known = {row["name"]: row for row in rows}
+        for at, name, pid in starts:
+            # In a container, every process of a worker has the same id.
+            if name in known and pid == known[name]["pid"] and at < known[name]["started_at"] + _WAVER:
                 continue
             stopped = [name] if name in known else []
             if not await connection.fetchval(_queries["join"], at, name, stopped, _PAUSE, _LONGEST):
                 await connection.execute(_queries["open"], at, name, stopped)
-            await connection.execute(_queries["note"], name, at)
+            await connection.execute(_queries["note"], name, at, pid)
         # A new pod has a new name, so only the going of an old one tells a restart from a larger fleet.
         if ends := [(each.name, max(filter(None, (each.heard_at, each.replied_at)))) for each in gone]:
             await connection.execute(_queries["add_stopped"], *zip(*ends, strict=True), _PAUSE)
 
 
-def _started_at(worker: Worker) -> datetime | None:
+def _start(worker: Worker) -> tuple[datetime, str, int | None] | None:
     if not (worker.replied_at and worker.report) or worker.report.uptime_seconds is None:
         return None
-    return worker.replied_at - timedelta(seconds=worker.report.uptime_seconds)
+    return worker.replied_at - timedelta(seconds=worker.report.uptime_seconds), worker.name, worker.report.pid

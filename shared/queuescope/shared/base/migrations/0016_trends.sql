@@ -50,5 +50,6 @@ CREATE INDEX marks_at ON marks (at);
 -- Each worker's latest start that has been marked.
 CREATE TABLE worker_starts (
     name text COLLATE "C" PRIMARY KEY,
-    started_at timestamptz NOT NULL
+    started_at timestamptz NOT NULL,
+    pid bigint
 );

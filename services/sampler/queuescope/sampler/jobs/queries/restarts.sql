@@ -2,10 +2,11 @@
 SELECT pg_advisory_xact_lock(hashtext('queuescope.restarts'));
 
 -- name: known
-SELECT name, started_at FROM worker_starts WHERE name = ANY($1::text[]);
+SELECT name, started_at, pid FROM worker_starts WHERE name = ANY($1::text[]);
 
 -- name: note
-INSERT INTO worker_starts VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET started_at = excluded.started_at;
+INSERT INTO worker_starts VALUES ($1, $2, $3)
+ON CONFLICT (name) DO UPDATE SET started_at = excluded.started_at, pid = excluded.pid;
 
 -- name: join
 UPDATE marks SET
