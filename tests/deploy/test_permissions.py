@@ -16,6 +16,7 @@ from queuescope.shared.base.migrate import migrate
 from tests.alerts.calls import change_rule, wait_for_incident
 from tests.deploy.tools import documented_block
 from tests.metrics.scraping import scrape_when
+from tests.retries.runs import seed_failures
 from tests.support.access import CookieClient, add_user
 from tests.support.process import REPOSITORY
 from tests.support.queues import wait_for_queue
@@ -96,6 +97,12 @@ async def purge_undo_and_cancel(api, task_id):
     assert (await api.post(f"/api/tasks/{task_id}/cancel"))["revoked"] == 1
 
 
+async def retry(api, database_url):
+    async with Database(database_url) as database:
+        await seed_failures(database, ["failed-once"], queue="idle")
+    assert (await operate(api, "POST", "/api/tasks/failed-once/retry"))["count"] == 1
+
+
 async def test_redis_and_postgresql(
     redis_server, service_database_url, stack, start_worker, producer, capsys
 ):
@@ -131,13 +138,15 @@ async def test_redis_and_postgresql(
     everything = {"action": "delete", "filter": {"task_name": "tasks.add"}}
     assert (await operate(api, "POST", f"{IDLE}/messages/bulk", everything))["affected"] == 3
 
+    await retry(api, service_database_url)
+
     await add_user(api, "ada")
     assert (await CookieClient(api.url).sign_in("ada")).status == 200
     assert (await api.request("DELETE", "/api/users/ada")).status == 204
     await api.stop()
     async with Database(service_database_url) as database:
         at_once = api.settings.model_copy(update={"run_retention_days": 1e-9})
-        assert (await prune(at_once, database)).runs_deleted == 6
+        assert (await prune(at_once, database)).runs_deleted == 7
     assert redis.acl_log() == []
     assert "job_failed" not in "".join(capsys.readouterr())
 
@@ -175,5 +184,6 @@ async def test_rabbitmq(rabbit_server, amqp_url, service_database_url, stack, st
     grant(r"amq\.default")
     await browse(api)
     await purge_undo_and_cancel(api, waiting[0])
+    await retry(api, service_database_url)
     await api.stop()
     assert "job_failed" not in "".join(capsys.readouterr())

@@ -1,14 +1,25 @@
 """A vendor is down, real workers fail, and a retry sends the same tasks again."""
 
 import asyncio
+import json
 import uuid
+from collections import namedtuple
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 from celery import chain, chord
+from redis import Redis
 
+from queuescope.sampler.jobs.retention import prune
+from queuescope.shared.base.settings import Settings
+from queuescope.shared.runs.kept_messages import drop_needless_messages
+from queuescope.shared.runs.writes import mark_ended
+from tests.retries.runs import by, drain, seed_failures
+from tests.support.commands import run
+from tests.support.services import ADMIN_TOKEN
 from tests.support.waiting import wait_until
 
+Seen = namedtuple("Seen", "task_id last_event_at")
 ACCEPT = {"accept_content": ["json", "msgpack", "pickle"]}
 DEEP = {"a": {"b": {"c": {"d": [1, [2, [3, [4]]]]}}}}
 RICH = (
@@ -35,10 +46,6 @@ async def retryable(queuescope, count, **body):
         return answer["count"] == count and answer
 
     return await wait_until(preview)
-
-
-def by(answer, field, key):
-    return {each[key]: each["count"] for each in answer[field]}
 
 
 async def test_kept_messages_run_again_with_the_same_arguments(
@@ -91,15 +98,15 @@ async def test_kept_messages_run_again_with_the_same_arguments(
         runs = [await queuescope.get(f"/api/tasks/{task_id}") for task_id in retried]
         return all(run["status"] == "succeeded" for run in runs) and runs
 
-    for run in await wait_until(succeeded):
-        first, second = run["attempts"]
+    for done in await wait_until(succeeded):
+        first, second = done["attempts"]
         assert (first["outcome"], second["outcome"]) == ("failed", "succeeded")
         assert (
             second["requested_by"]
             and not first["requested_by"]
-            and (second["eta"], run["retries"]) == (None, 0)
+            and (second["eta"], done["retries"]) == (None, 0)
         )
-        assert worker.executions.count(run["task_id"]) == 2
+        assert worker.executions.count(done["task_id"]) == 2
     for task_id in sent:
         original, again = (tmp_path / task_id).read_text().splitlines()
         assert again == original
@@ -117,3 +124,117 @@ async def test_kept_messages_run_again_with_the_same_arguments(
         return await database.fetchval("SELECT array_agg(task_id) FROM kept_messages") == [too_large]
 
     await wait_until(only_the_failed_one_is_kept)
+
+
+async def test_without_the_plugin_arguments_come_from_the_backend_or_the_text(
+    redis_url, stack, start_worker, producer, tmp_path
+):
+    app, vendor = producer(redis_url), str(tmp_path)
+    extended = {"result_backend": redis_url, "result_extended": True}
+    queuescope, *_ = await asyncio.gather(
+        stack(redis_url, result_backend=redis_url),
+        start_worker(redis_url, pool="solo", config=extended),
+        start_worker(redis_url, pool="solo", queues="bare"),
+    )
+
+    def charge(*args, **options):
+        return app.send_task("tasks.charge", (vendor, *args), **options).id
+
+    stored = charge(*RICH, DEEP, "x" * 5_000, kwargs={"api_key": SECRET}, argsrepr="(<private>)")
+    plain = charge(7, "eur", [1.5, None], kwargs={"force": True}, queue="bare")
+    for args in ((Decimal(1),), ("x" * 5_000,), (DEEP,)):
+        charge(*args, queue="bare")
+    charge(kwargs={"api_key": SECRET}, queue="bare")
+    await runs_with(queuescope, "failed", 6)
+
+    wanted = {"filter": {"status": "failed"}}
+    careful = await retryable(queuescope, 1, **wanted)
+    assert by(careful, "skipped", "reason") == {"only_shown": 1, "no_message": 4}
+    (tmp_path / "up").touch()
+    answer = await queuescope.post("/api/tasks/retry-bulk", wanted | {"from_shown_arguments": True})
+    assert by(answer, "by_source", "source") == {"result_backend": 1, "shown_arguments": 1}
+    assert "loses its chain" in answer["warnings"][0]
+    runs = await runs_with(queuescope, "succeeded", 2)
+    assert (runs[stored]["args"], runs[plain]["queue"]) == ("(<private>)", "bare")
+    for task_id in (stored, plain):
+        original, again = (tmp_path / task_id).read_text().splitlines()
+        assert again == original
+
+
+async def test_notes_progress_a_lost_task_and_sending(
+    broker_url, stack, start_worker, producer, database, tmp_path
+):
+    app, gate = producer(broker_url), tmp_path / "gate"
+    queuescope, worker = await asyncio.gather(stack(broker_url), start_worker(broker_url, plugin=True))
+
+    async def seen(task_id, **wanted):
+        async def look():
+            status, found = await queuescope.request("GET", f"/api/tasks/{task_id}")
+            return (
+                status == 200
+                and all(found[name] and want in (..., found[name]) for name, want in wanted.items())
+                and found
+            )
+
+        return await wait_until(look)
+
+    ignored, rejected = (
+        app.send_task("tasks.ignore").id,
+        app.send_task("tasks.reject", [False, str(tmp_path / "once")]).id,
+    )
+    await seen(ignored, status="ignored")
+    await seen(rejected, status="rejected")
+    await retryable(queuescope, 1, task_ids=[ignored, rejected])
+    assert (await queuescope.post(f"/api/tasks/{rejected}/retry"))["count"] == 1
+    await seen(rejected, status="succeeded")
+
+    path, body = "/api/task-types/tasks.add/send", {"args": [2**40, 1], "task_id": str(uuid.uuid4())}
+    await wait_until(lambda: queuescope.post(path, body | {"dry_run": True}))
+    assert (await queuescope.post(path, body))["queue"] == "celery"
+    [only] = (await seen(body["task_id"], result=str(2**40 + 1)))["attempts"]
+    assert only["requested_by"]
+    for where, refused, status in (
+        (path, body, 409),
+        ("/api/task-types/tasks.nonesuch/send", {}, 404),
+        (path, {"queue": "unread"}, 400),
+        (path, {"args": "[1,"}, 400),
+    ):
+        assert (await queuescope.request("POST", where, json=refused)).status == status
+    meta = json.dumps({"meta": {"current": 3, "total": 4, "password": "hunter2"}, "gate": str(gate)})
+    _, output = await run(
+        "send", "tasks.progress", "--kwargs", meta, "-y", "--url", queuescope.url, "--token", ADMIN_TOKEN
+    )
+    long = output.split()[-1].rstrip(".")
+    progress = (await seen(long, progress=...))["progress"]
+    assert (progress["state"], progress["current"], progress["total"]) == ("PROGRESS", 3, 4)
+    audited = await queuescope.get("/api/audit", action="send_task")
+    assert len(audited["items"]) == 2 and "hunter2" not in str((audited, progress))
+    assert "3 of 4" in await queuescope.get("/task", id=long)
+
+    await wait_until(lambda: database.fetchval("SELECT true FROM kept_messages WHERE task_id = $1", long))
+    await asyncio.to_thread(worker.kill)
+    last_event_at = await database.fetchval("SELECT last_event_at FROM runs WHERE task_id = $1", long)
+    await mark_ended(database, "lost", {Seen(long, last_event_at): "Its worker died."})
+    answer = await queuescope.post(f"/api/tasks/{long}/retry")
+    assert by(answer, "by_source", "source") == {"kept_message": 1} and "some or all" in answer["warnings"][0]
+    assert (await seen(long, status="queued"))["progress"] is None
+    [message] = drain(broker_url)
+    assert (message.headers["id"], message.decode()[1]["meta"]["password"]) == (long, "hunter2")
+
+
+async def test_nothing_is_kept_without_store_args(redis_url, stack, database):
+    await seed_failures(database, ["kept-before"])
+    await stack(redis_url, store_args=False)
+    await wait_until(lambda: database.fetchval("SELECT count(*) = 0 FROM kept_messages"))
+    with Redis.from_url(redis_url) as redis:
+        db = redis.get_connection_kwargs()["db"]
+        await wait_until(lambda: redis.publish(f"/{db}.queuescope.celeryev.notes", "{}"))
+        assert not redis.publish(f"/{db}.queuescope.celeryev.messages", "{}")
+
+
+async def test_a_kept_message_goes_with_its_run(database):
+    await seed_failures(database, ["old"])
+    await drop_needless_messages(database, store_args=True)
+    for days, kept in ((1, 1), (1e-6, 0)):
+        await prune(Settings(run_retention_days=days), database)
+        assert await database.fetchval("SELECT count(*) FROM kept_messages") == kept

@@ -55,7 +55,7 @@ class Confirmer:
         if not (self.yes or self.dry_run):
             preview = self.client.request("POST", path, body | {"dry_run": True})
             _echo(describe(preview), err=True)
-            if not (preview["matched"] or preview.get("held_cancelled") or preview.get("unrecorded")):
+            if not (preview.get("matched", 1) or preview.get("held_cancelled") or preview.get("unrecorded")):
                 if self.as_json:
                     print_json(preview)
                 return
@@ -63,6 +63,8 @@ class Confirmer:
                 if not preview["limit_to_confirm"]:
                     raise InvalidInput("Nothing was changed.")
                 body = body | {"limit": preview["limit_to_confirm"]}
+            if preview.get("kind") == "retry":
+                body = body | {"unless_retried_since": preview["created_at"]}
             if not sys.stdin.isatty():
                 raise InvalidInput(
                     "Nothing was changed: there is no terminal to ask on. Add --yes to go ahead."
@@ -103,7 +105,7 @@ class Confirmer:
         return answer
 
 
-def _with_harm(command: Callable[..., None]) -> Callable[..., None]:
+def with_confirmer(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--dry-run", is_flag=True, help="Only say what would happen.")
     @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
     @with_client
@@ -117,7 +119,7 @@ def _with_harm(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @click.argument("queue")
 @click.option("--exact", is_flag=True, help="On RabbitMQ, take every message, count it and put it back.")
-@_with_harm
+@with_confirmer
 def census(confirmer: Confirmer, queue: str, exact: bool) -> None:
     """Count a whole queue by task name."""
     path = f"/api/queues/{segment(queue)}/census"
@@ -134,7 +136,7 @@ def census(confirmer: Confirmer, queue: str, exact: bool) -> None:
 @_search
 @click.option("--to", "target", metavar="QUEUE", help="Move them to this queue instead of the trash.")
 @_permanent
-@_with_harm
+@with_confirmer
 def remove(
     confirmer: Confirmer,
     queue: str,
@@ -147,7 +149,7 @@ def remove(
     body = {"action": "delete" if target is None else "move", "target": target, "permanent": permanent}
     confirmer.request(
         f"/api/queues/{segment(queue)}/messages/bulk",
-        body | _selection(task_ids, wanted),
+        body | selection_of(task_ids, wanted),
         _describe_operation,
     )
 
@@ -155,7 +157,7 @@ def remove(
 @click.command()
 @click.argument("queue")
 @_permanent
-@_with_harm
+@with_confirmer
 def purge(confirmer: Confirmer, queue: str, permanent: bool) -> None:
     """Move all of a queue's ready messages to the trash."""
     confirmer.request(f"/api/queues/{segment(queue)}/purge", {"permanent": permanent}, _describe_operation)
@@ -163,7 +165,7 @@ def purge(confirmer: Confirmer, queue: str, permanent: bool) -> None:
 
 @click.command()
 @click.argument("operation_id", required=False)
-@_with_harm
+@with_confirmer
 def undo(confirmer: Confirmer, operation_id: str | None) -> None:
     """Put back what a remove or a purge took; without an id, your latest one."""
     if operation_id is None:
@@ -184,12 +186,12 @@ def undo(confirmer: Confirmer, operation_id: str | None) -> None:
     metavar="QUEUE",
     help="Cancel this queue's matching messages, whether or not runs are recorded.",
 )
-@_with_harm
+@with_confirmer
 def cancel(
     confirmer: Confirmer, task_ids: Sequence[str], terminate: bool, in_queue: str | None, **wanted: str | None
 ) -> None:
     """Cancel recorded runs, or the matching messages of a queue."""
-    selection = _selection(task_ids, wanted)
+    selection = selection_of(task_ids, wanted)
     if in_queue is None:
         body = selection | {"terminate": terminate}
         if confirmer.yes and not confirmer.dry_run:
@@ -206,7 +208,7 @@ def cancel(
         )
 
 
-def _selection(task_ids: Sequence[str], wanted: dict[str, str | None]) -> Answer:
+def selection_of(task_ids: Sequence[str], wanted: dict[str, str | None]) -> Answer:
     given = {name: value for name, value in wanted.items() if value is not None}
     # An empty shell variable must not widen the selection.
     if not all(value.strip() for value in given.values()):

@@ -22,7 +22,8 @@ _TOUR = """Trouble to find:
   reports  A worker hoards short webhooks behind a long report, while others idle. Have it give them back.
   emails   A runaway task floods the queue, and receipts wait behind it.
   video    A worker is killed while it holds a message, which is orphaned a minute later.
-  celery   Payments fail, syncs are retried, and reminders wait for their ETA.
+  celery   A vendor was down, and 550 invoices failed. It is back: retry them under Tasks.
+           Payments fail, syncs are retried, and reminders wait for their ETA.
   finance  A chord waits for a member on this queue, which has no worker. See Tasks, then Workflows.
 The demo's data is deleted when it stops.
 """

@@ -3,6 +3,7 @@
 import os
 import random
 import time
+from pathlib import Path
 from typing import Any
 
 from celery import Celery
@@ -29,6 +30,16 @@ app.conf.update(
 )
 
 
+# While this file exists in the demo's folder, the tax vendor is down.
+OUTAGE = Path("vendor-is-down")
+
+
+def _file_invoice(**_arguments: object) -> str:
+    if OUTAGE.exists():
+        raise ConnectionError("The tax vendor answered 503 Service Unavailable.")
+    return "filed"
+
+
 def _define(
     name: str, seconds: float, error: Exception | None = None, odds: float = 0, **options: Any
 ) -> Any:
@@ -41,6 +52,7 @@ def _define(
     return app.task(work, name=f"shop.{name}", **options)
 
 
+file_invoice = app.task(_file_invoice, name="shop.file_invoice")
 build_report = _define("build_report", 65)
 deliver_webhook = _define("deliver_webhook", 0.05)
 send_receipt = _define("send_receipt", 0.2)

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from decimal import Decimal
 
 from celery import group
 from redis import Redis
@@ -18,6 +19,7 @@ from queuescope.cli.processes import Child, exit_on_signals
 
 _SECONDS_BETWEEN_REPORTS = 45
 _FLOOD_AT_START = 1_500
+_INVOICES_IN_OUTAGE = 550
 _DEEPEST_QUEUE = 20_000
 
 # A story yields to let about a second pass.
@@ -110,6 +112,18 @@ class Shop:
         )
         return self._workers["beat"]
 
+    def outage(self) -> Story:
+        """The vendor comes back once all have failed, so a retry succeeds."""
+        tasks.OUTAGE.touch()
+        for _ in range(_INVOICES_IN_OUTAGE):
+            number = next(self._numbers)
+            # Without the plugin, only plain arguments can be rebuilt for a retry.
+            total = Decimal(number).scaleb(-2) if has_plugin() else number / 100
+            tasks.file_invoice.delay(order_id=number, total=total)
+        yield from _until(lambda: not self._broker.exists("celery"))
+        yield from _seconds(2)
+        tasks.OUTAGE.unlink()
+
     def _has_room(self, queue: str) -> bool:
         return self._broker.llen(queue) < _DEEPEST_QUEUE
 
@@ -138,7 +152,13 @@ def main(redis_url: str) -> None:
     with ExitStack() as cleanup:
         shop = Shop(broker, cleanup)
         for _ in itertools.zip_longest(
-            shop.starve(), shop.orphan(), shop.trade(), shop.flood(), shop.orchestrate(), shop.keep_time()
+            shop.starve(),
+            shop.orphan(),
+            shop.trade(),
+            shop.outage(),
+            shop.flood(),
+            shop.orchestrate(),
+            shop.keep_time(),
         ):
             # Customers keep no rhythm.
             time.sleep(random.uniform(0.4, 1.6))

@@ -9,10 +9,10 @@ from kombu.utils.json import loads
 from queuescope.shared.base.masking import displayable, mask_secrets, storable
 from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body
 from queuescope.shared.protocol.search import Search
+from queuescope.shared.protocol.shown_arguments import CELERY_REPR_LIMIT, celery_text
 
 LARGEST_SHOWN_BODY_BYTES = 64 * 1024
 _LARGEST_SEARCHED_BODY_BYTES = 1024 * 1024
-_CELERY_REPR_LIMIT = 1024
 # JSON makes lists of tuples, and Celery's versions close a shortened text differently.
 _PUNCTUATION = str.maketrans("(", "[", ")]}, ")
 
@@ -58,12 +58,9 @@ def _unshortened(envelope: Any, field: str, index: int, search: Search) -> str |
 
 def _is_celerys_text(written: str, value: Any) -> bool:
     """False for a text that the producer wrote, which may be meant to hide the value."""
-    # Importing Celery costs a tenth of a second and 20 MB, and few searches get here.
-    from celery.utils.saferepr import saferepr
-
     bare = written.translate(_PUNCTUATION)
-    if bare == saferepr(value, _CELERY_REPR_LIMIT).translate(_PUNCTUATION):
+    if bare == celery_text(value).translate(_PUNCTUATION):
         return True
     # Tuples move the cut a little. A text that is true all the way to Celery's limit hides nothing on purpose.
-    longer: str = saferepr(value, 2 * _CELERY_REPR_LIMIT).translate(_PUNCTUATION)
-    return len(written) >= _CELERY_REPR_LIMIT and longer.startswith(bare.rstrip(".':[{"))
+    longer = celery_text(value, 2 * CELERY_REPR_LIMIT).translate(_PUNCTUATION)
+    return len(written) >= CELERY_REPR_LIMIT and longer.startswith(bare.rstrip(".':[{"))

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgpack
 import pybase64
+from kombu.utils.json import dumps
 
 from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body
 
@@ -13,6 +14,7 @@ from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body
 Envelope = dict[str, Any]
 
 JSON, MSGPACK = "application/json", "application/x-msgpack"
+CONTENT_TYPES = {"json": JSON, "msgpack": MSGPACK}
 # It is to run now, however late that is, and with all of its own retries ahead of it.
 _AFRESH = {"eta": None, "expires": None, "retries": 0}
 # RabbitMQ's notes on the last delivery. With CC it would hand out further copies.
@@ -85,6 +87,4 @@ def may_be_in_chord(envelope: Envelope) -> bool:
 
 
 def _encoded(body: Any, content_type: str) -> str:
-    return pybase64.b64encode_as_string(
-        json.dumps(body).encode() if content_type == JSON else msgpack.packb(body)
-    )
+    return pybase64.b64encode_as_string(dumps(body).encode() if content_type == JSON else msgpack.packb(body))

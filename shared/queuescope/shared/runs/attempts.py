@@ -60,6 +60,19 @@ class Attempt:
 
 def attempts_of(steps: Sequence[Step]) -> list[Attempt]:
     """Oldest first. `steps` are in order of time, and each ends up in exactly one attempt."""
+    attempts: list[Attempt] = []
+    begun_by: list[Step] = []
+    # What follows a request to send it again has nothing to do with what came before.
+    for request in [step for step in steps if step[NUMBER] < 0 and step[KIND] == SENT]:
+        before = [step for step in steps if step[AT] <= -request[NUMBER]]
+        attempts += _attempts_of_one_message([*begun_by, *before])
+        begun_by = [request]
+        steps = [step for step in steps[len(before) :] if step is not request]
+    return attempts + _attempts_of_one_message([*begun_by, *steps] if begun_by else steps)
+
+
+def _attempts_of_one_message(steps: Sequence[Step]) -> list[Attempt]:
+    """With those of the retries and replacements that it led to."""
     attempts = _without_unused(_deliveries(steps))
     sendings = [step for step in steps if step[KIND] == SENT]
     for index, step in enumerate(sendings, 1):
@@ -141,15 +154,15 @@ def _place_sending(attempts: list[Attempt], step: Step, more_to_come: int) -> No
     alike = [attempt for attempt in attempts if attempt.retries == retries]
     sent = [index for index, attempt in enumerate(alike) if attempt.sent_at]
     previous = alike[sent[-1]] if sent else None
-    if previous and (not previous.worker or (previous.requested_by and not previous.end and number >= 0)):
+    if previous and (not previous.worker or (previous.requested_by and not previous.end)):
         previous.take_sending(step)  # it is the same message, or one more that waits beside it
         return
     free = alike[sent[-1] + 1 :] if sent else alike
     free = free[: max(len(free) - more_to_come, 1)]
     sent_by = at if requested_by else at - _STAMPING_SECONDS
     if number < 0:
-        sent_by = 1e-6 - number
-    if previous or requested_by:
+        chosen = next(iter(free), None)
+    elif previous or requested_by:
         later = [each for each in free if each.steps[0][AT] >= sent_by]
         chosen = min(later, key=lambda each: abs(each.steps[0][AT] - at), default=None)
     else:

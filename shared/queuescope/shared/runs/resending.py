@@ -1,18 +1,20 @@
-"""Gives a run the attempt that somebody has asked for, just before its message is sent again."""
+"""Gives a run the attempt that somebody has asked for, just before its message is sent."""
 
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from queuescope.shared.base.database import Connection
+from queuescope.shared.base.database import Connection, Database
 from queuescope.shared.protocol.events import SENT
 from queuescope.shared.runs.attempts import attempts_of
 from queuescope.shared.runs.progress import follow
-from queuescope.shared.runs.rows import Row, history_of, make_row, texts_of
-from queuescope.shared.runs.stamps import seconds_of, to_microsecond
-from queuescope.shared.runs.steps import AT
+from queuescope.shared.runs.rows import Row, Texts, history_of, make_row, texts_of
+from queuescope.shared.runs.stamps import seconds_of, to_microsecond, use_stamps
+from queuescope.shared.runs.steps import AT, History
 from queuescope.shared.runs.store import RunStore
 from queuescope.shared.runs.tallying import Standing, Tallies, add_tallies, tally_change
+
+_BEFORE_ANY_STEP = 1.0
 
 
 class Resending(NamedTuple):
@@ -29,7 +31,10 @@ async def note_resendings(
     await store.begin(connection)
     tallies: Tallies = []
     changed = [
-        ((table, row), _resent(row, runs[task_id].queue, username, tallies))
+        (
+            (table, row),
+            _sent(task_id, row, texts_of(row)._replace(queue=runs[task_id].queue), username, tallies),
+        )
         for task_id, (table, row) in (await store.find(connection, list(runs))).items()
         if (row.status, row.history) == runs[task_id][1:]
     ]
@@ -38,17 +43,30 @@ async def note_resendings(
     return {row.task_id for _, row in changed}
 
 
-def _resent(row: Row, queue: str, username: str, tallies: Tallies) -> Row:
-    known, texts = history_of(row), texts_of(row)
-    latest = known.steps[-1][AT] if known.steps else 0.0
-    # After all that is known, even if the worker's clock is ahead.
-    at = to_microsecond(max(time.time(), latest + 0.001, seconds_of(row.marked_at or 0) + 0.001))
-    history = known._replace(steps=[*known.steps, (at, SENT, 0, username, -latest)])
-    before = None
-    if known.steps:
+async def note_sending(database: Database, task_id: str, texts: Texts, username: str) -> bool:
+    """Records a new run. False if there is one with this id already."""
+    store = RunStore()
+    tallies: Tallies = []
+    async with database.second_pool(1, use_stamps) as stamped, stamped.transaction() as connection:
+        await store.begin(connection)
+        if await store.find(connection, [task_id]):
+            return False
+        await store.write(connection, [_sent(task_id, None, texts, username, tallies)], [])
+        await add_tallies(connection, tallies)
+    return True
+
+
+def _sent(task_id: str, row: Row | None, texts: Texts, username: str, tallies: Tallies) -> Row:
+    known, before = history_of(row) if row else History(), None
+    if row and known.steps:
         old_attempts = attempts_of(known.steps)
-        before = Standing(texts.queue, texts.name, known, old_attempts, follow(old_attempts))
+        before = Standing(row.queue or "", texts.name, known, old_attempts, follow(old_attempts))
+    latest = known.steps[-1][AT] if known.steps else _BEFORE_ANY_STEP
+    marked = seconds_of(row.marked_at) if row and row.marked_at else 0
+    # After all that is known, even if the worker's clock is ahead.
+    at = to_microsecond(max(time.time(), latest + 0.001, marked + 0.001))
+    history = known._replace(steps=[*known.steps, (at, SENT, 0, username, -latest)])
     attempts = attempts_of(history.steps)
     run = follow(attempts)
-    tally_change(before, Standing(queue, texts.name, history, attempts, run), tallies)
-    return make_row(row.task_id, history, attempts, run, texts._replace(queue=queue, queue_named_at=at), row)
+    tally_change(before, Standing(texts.queue, texts.name, history, attempts, run), tallies)
+    return make_row(task_id, history, attempts, run, texts._replace(queue_named_at=at), row)

@@ -1,6 +1,6 @@
 """One worker, and the commands that workers take."""
 
-from queuescope.api.features.workers import controls, details, orders
+from queuescope.api.features.workers import controls, details, orders, sending
 from queuescope.api.features.workers.details import WorkerDetails
 from queuescope.api.features.workers.orders import Answers, OrderList
 from queuescope.api.web.context import Call
@@ -60,3 +60,9 @@ async def limit_rate(call: Call, name: str, body: orders.RateLimit) -> Answers:
 async def list_orders(call: Call) -> OrderList:
     """The rate limits in force, and whether events are kept on."""
     return OrderList(items=await orders.orders_in_force(call.context))
+
+
+@routes.post("/api/task-types/{name}/send", role=Role.ADMIN)
+async def send_task(call: Call, name: str, body: sending.SendTask) -> sending.Sent:
+    """Sends a task that a worker has registered, with arguments in JSON."""
+    return await sending.send_task(call, name, body)

@@ -11,11 +11,12 @@ from queuescope.api.features.retries.outcomes import RETRYABLE, Counts, SkipReas
 from queuescope.api.features.retries.result_backend import StoredCall, read_calls
 from queuescope.api.web.context import Context
 from queuescope.shared.base.resources import load_queries
-from queuescope.shared.protocol.composing import JSON, Envelope, new_message
+from queuescope.shared.protocol.composing import CONTENT_TYPES, JSON, Envelope, new_message
 from queuescope.shared.protocol.events import SENT
-from queuescope.shared.protocol.shown_arguments import read_shown
+from queuescope.shared.protocol.shown_arguments import is_plain, read_shown
 from queuescope.shared.runs.attempts import attempts_of
 from queuescope.shared.runs.steps import History, Step
+from queuescope.shared.workers.topology import adopt_topology
 
 _NOT_SHOWN = "(not shown)"
 _queries = load_queries(__file__, "examining")
@@ -37,6 +38,7 @@ class Retryable:
     size_bytes: int
     # None for a kept message, which is read only when it is about to be sent.
     call: StoredCall | None = None
+    content_type: str = JSON
 
     def rebuilt(self) -> Envelope | None:
         if not (call := self.call):
@@ -48,7 +50,7 @@ class Retryable:
             self.run["task_id"],
             (call.args, call.kwargs),
             texts,
-            content_type=call.content_type,
+            content_type=self.content_type,
             root_id=self.run["root_id"],
             parent_id=self.run["parent_id"],
         )
@@ -80,7 +82,11 @@ async def examine(context: Context, task_ids: Sequence[str], options: Options) -
             if not obstacles[task_id] and (not run["is_kept"] or run["status"] == "lost")
         ],
     )
-    verdicts = [obstacles[each] or _find_source(runs[each], calls.get(each), options) for each in task_ids]
+    content_type = await accepted_content_type(context)
+    verdicts = [
+        obstacles[each] or _find_source(runs[each], calls.get(each), options, content_type)
+        for each in task_ids
+    ]
     missing = await missing_queues(context, {each.queue for each in verdicts if isinstance(each, Retryable)})
     return [
         "missing_queue" if isinstance(each, Retryable) and each.queue in missing else each
@@ -110,25 +116,40 @@ def _obstacle(run: Record | None, options: Options) -> SkipReason | None:
     return "retried_meanwhile" if is_retried else None
 
 
-def _find_source(run: Record, stored: StoredCall | None, options: Options) -> Verdict:
+def _find_source(
+    run: Record, stored: StoredCall | None, options: Options, content_type: str | None
+) -> Verdict:
     if stored and stored.has_succeeded:
         return "succeeded"
     queue = options.queue or run["kept_queue"] or run["queue"]
     if run["is_kept"]:
         return Retryable(run, "kept_message", queue, run["size_bytes"]) if queue else "no_queue"
+    call = _find_call(run, stored, options)
+    if isinstance(call, str):
+        return call
+    if not content_type or (content_type != JSON and not is_plain([call.args, call.kwargs])):
+        return "no_serializer"
+    source: Source = "result_backend" if stored else "shown_arguments"
+    return Retryable(run, source, queue, call.size_bytes, call, content_type) if queue else "no_queue"
+
+
+def _find_call(run: Record, stored: StoredCall | None, options: Options) -> StoredCall | SkipReason:
     args, kwargs = read_shown(run["args"]), read_shown(run["kwargs"])
     if stored:
-        if args not in (None, stored.args) or kwargs not in (None, stored.kwargs):
-            return "sources_differ"
-        return Retryable(run, "result_backend", queue, stored.size_bytes, stored) if queue else "no_queue"
+        return stored if args in (None, stored.args) and kwargs in (None, stored.kwargs) else "sources_differ"
     if not (isinstance(args, list) and isinstance(kwargs, dict) and run["task_name"]) or _may_be_replaced(
         run
     ):
         return "too_large" if run["size_bytes"] else "no_message"
     if not options.from_shown_arguments:
         return "only_shown"
-    shown = StoredCall(run["task_name"], args, kwargs, JSON, False, len(run["args"]) + len(run["kwargs"]))
-    return Retryable(run, "shown_arguments", queue, shown.size_bytes, shown) if queue else "no_queue"
+    return StoredCall(run["task_name"], args, kwargs, False, len(run["args"]) + len(run["kwargs"]))
+
+
+async def accepted_content_type(context: Context) -> str | None:
+    """One that every worker is known to accept, if there is any. A worker discards any other message."""
+    dialect = (await adopt_topology(context.database, context.broker)).dialect
+    return CONTENT_TYPES.get(dialect.shared or "")
 
 
 def _may_be_replaced(run: Record) -> bool:

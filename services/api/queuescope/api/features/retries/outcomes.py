@@ -19,6 +19,7 @@ SkipReason = Literal[
     "too_large",
     "only_shown",
     "sources_differ",
+    "no_serializer",
     "no_queue",
     "missing_queue",
 ]
@@ -44,6 +45,8 @@ SKIP_TEXTS: dict[SkipReason, str] = {
     "too_large": "Its message was over 1 MB, so it was not kept.",
     "only_shown": "Its message was not kept. Its shown arguments are whole, so from_shown_arguments can rebuild it.",
     "sources_differ": "The result backend holds other arguments than the run shows, as when a task changes its own.",
+    "no_serializer": "Its message was not kept, and the workers do not all accept a rebuilt one. Add json to "
+    "their accept_content.",
     "no_queue": "No event has named its queue. Choose a queue to send it to.",
     "missing_queue": "Its queue is no longer on the broker. Choose another queue to send it to.",
 }

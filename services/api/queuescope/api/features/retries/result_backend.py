@@ -12,7 +12,6 @@ from queuescope.api.web.context import Context, Kept
 from queuescope.shared.base.errors import Unavailable
 from queuescope.shared.base.masking import mask_url
 from queuescope.shared.base.settings import Settings
-from queuescope.shared.protocol.composing import JSON, MSGPACK
 from queuescope.shared.protocol.messages import UNREADABLE
 
 _READ_SECONDS = 20
@@ -23,7 +22,6 @@ class StoredCall(NamedTuple):
     task_name: str
     args: list[Any]
     kwargs: dict[str, Any]
-    content_type: str
     has_succeeded: bool
     size_bytes: int
 
@@ -95,7 +93,5 @@ def _decoded(raw: bytes | str | None) -> StoredCall | None:
         meta = json.loads(raw) if is_json else msgpack.unpackb(raw)
         name, args, kwargs = meta["name"], meta["args"], meta["kwargs"]
         if isinstance(name, str) and isinstance(args, list) and isinstance(kwargs, dict):
-            return StoredCall(
-                name, args, kwargs, JSON if is_json else MSGPACK, meta["status"] == "SUCCESS", len(raw)
-            )
+            return StoredCall(name, args, kwargs, meta["status"] == "SUCCESS", len(raw))
     return None

@@ -52,6 +52,14 @@ class Attempt(BaseModel):
     traceback: str | None
 
 
+class ReportedProgress(BaseModel):
+    state: str
+    meta: str | None
+    current: float | None
+    total: float | None
+    reported_at: datetime
+
+
 class Run(BaseModel):
     task_id: str
     task_name: str | None
@@ -80,6 +88,9 @@ class Run(BaseModel):
     root_id: str | None
     parent_id: str | None
     cancel_requested_at: datetime | None
+    progress: ReportedProgress | None = Field(
+        description="The current attempt's latest `update_state`, until it succeeds. Needs the worker plugin."
+    )
     attempts: list[Attempt] = Field(description="Oldest first: the first, and the latest twenty.")
 
 

@@ -53,11 +53,13 @@ async def orders_in_force(context: Context) -> list[Order]:
 async def switch_events(call: Call, switch: EventSwitch) -> Answers:
     if call.context.settings.enable_events and not switch.enabled:
         raise Conflict("The setting enable_events keeps events on. Remove it first.")
-    return await _order(call, "events", "", "on" if switch.enabled else None, await _workers(call.context))
+    return await _order(
+        call, "events", "", "on" if switch.enabled else None, await live_workers(call.context)
+    )
 
 
 async def limit_rate(call: Call, task_name: str, limit: RateLimit) -> Answers:
-    context, names = call.context, await _workers(call.context)
+    context, names = call.context, await live_workers(call.context)
     if not any(order.task_name == task_name for order in await orders_in_force(context)):
         registered = await ask_registered(require(context.broker.control), names)
         if not any(task_name in tasks for tasks in registered.values()):
@@ -65,7 +67,7 @@ async def limit_rate(call: Call, task_name: str, limit: RateLimit) -> Answers:
     return await _order(call, "rate_limit", task_name, limit.rate, names)
 
 
-async def _workers(context: Context) -> set[str]:
+async def live_workers(context: Context) -> set[str]:
     await adopt_topology(context.database, context.broker)
     if (poll := await poll_workers(context.broker)).unasked:
         raise Conflict(poll.unasked)

@@ -4,7 +4,12 @@ SELECT task_id, task_name, status, reason, queue, worker, args, kwargs, args_sho
        runtime_seconds, round(wait_seconds::numeric, 6)::float8 AS wait_seconds,
        round((wait_seconds - buffer_wait_seconds)::numeric, 6)::float8 AS broker_wait_seconds,
        round(buffer_wait_seconds::numeric, 6)::float8 AS buffer_wait_seconds,
-       root_id, parent_id, cancel_requested_at, marked_at, history, number_keys = '{?}' AS is_unconverted
+       root_id, parent_id, cancel_requested_at, marked_at, history, number_keys = '{?}' AS is_unconverted,
+       CASE WHEN status <> 'succeeded' AND started_at IS NOT NULL THEN (
+           -- A busy worker can stamp a start after the task's first report.
+           SELECT to_jsonb(said) FROM run_states AS said
+           WHERE task_id = runs.task_id AND reported_at >= least(received_at, started_at)
+       ) END AS progress
 FROM runs WHERE task_id = ANY($1::text[]);
 
 -- name: matching
