@@ -5,6 +5,7 @@ import os
 from contextlib import AsyncExitStack, ExitStack
 
 import pytest
+import structlog
 
 from queuescope.shared.base.database import Database
 from tests.support.process import clean_environment
@@ -159,3 +160,9 @@ async def stack(database_url):
             return made
 
         yield start
+
+
+@pytest.fixture(autouse=True)
+def _default_logs():
+    """A command that ran in this process leaves the logs on its own standard error."""
+    structlog.reset_defaults()

@@ -162,7 +162,7 @@ async def test_the_same_search_twice_and_one_of_two_messages_of_a_task(
     page, messages = ada.page, ada.page.locator("#messages")
     await page.get_by_label("Name, id or arguments").fill("1472")
     await ada.follow(page.get_by_role("button", name="Search"))
-    await expect(messages.locator("mark")).to_have_text("1472")
+    await expect(messages.locator("mark:visible")).to_have_text("1472")
 
     app.send_task("shop.sync", ("second",), {"customer": 1472}, task_id="twin")
     async with page.expect_event("load"):

@@ -90,7 +90,8 @@ async def test_rabbitmq_is_looked_into_only_on_request(amqp_url, management_url,
         page = await read(api, "/queue?name=celery&look=true")
         return "4711" in page and page
 
-    assert 'id="live"' not in await wait_until(shows_the_message)
+    await wait_until(shows_the_message)
+    assert "4711" not in await read(api, "/queue?name=celery&look=true", headers={"X-Refresh": "1"})
     assert "Purge 1 message from celery?" in await read(api, "/queue/purge?name=celery", "POST")
     confirmed = {"confirmed": "true", "typed_name": "celery"}
     assert "Purged 1 message" in await read(api, "/queue/purge?name=celery", "POST", data=confirmed)
@@ -110,7 +111,7 @@ async def test_a_role_sees_only_its_own_controls(redis_server, database, stack, 
         pages = [await read(api, path, token=token) for path in paths]
         seen[role] = set().union(*map(buttons_in, pages))
         assert ('href="/access"' in pages[0]) == (role == "admin")
-    assert seen["viewer"] == {"Filter", "Search", "Replay", "Copy", "Sign out", "Change password"}
+    assert seen["viewer"] == {"Filter", "Search", "Replay", "Copy", "Change password"}
     assert seen["operator"] - seen["viewer"] == {"Cancel", "Cancel all matching", "Pause", "Restore"}
     assert {"Purge", "Delete", "Move", "Delete all matching", "Undo", "Add a rule", "Add Slack"} <= seen[
         "admin"
