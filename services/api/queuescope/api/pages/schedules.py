@@ -1,6 +1,9 @@
 """Schedules, and the dialogs that state and dismiss them."""
 
+from typing import Annotated
+
 from aiohttp import web
+from pydantic import Field
 
 from queuescope.api.features.doctor.diagnosis import read_diagnosis
 from queuescope.api.features.schedules import stating
@@ -12,6 +15,10 @@ from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
 
 routes = Pages()
+
+
+class SchedulesView(ScheduleQuery):
+    limit: Annotated[int, Field(ge=1, le=200)] = 50
 
 
 class Named(Input):
@@ -31,7 +38,7 @@ class Stored(Input):
 
 
 @routes.page("/schedules")
-async def schedules_page(call: Call, query: ScheduleQuery) -> web.Response:
+async def schedules_page(call: Call, query: SchedulesView) -> web.Response:
     listed = await list_schedules(call.context, query)
     findings = (await read_diagnosis(call.context)).findings if listed.late else []
     stopped = next((finding for finding in findings if finding.kind == "beat_stopped"), None)
