@@ -1,5 +1,7 @@
 """What real canvases look like from outside."""
 
+import re
+
 import pytest
 from celery import chord, group
 from playwright.async_api import expect
@@ -70,6 +72,9 @@ async def test_from_events_and_messages(redis_url, stack, signed_in, start_worke
     assert failing in (await run("workflows", "--status", "Failed", *access))[1]
 
     ada = await signed_in(api, f"/task?id={failing}", viewport={"width": 375, "height": 700})
+    await expect(ada.main).to_contain_text("A later step failed. tasks.fail: ValueError('<b>boom</b>')")
+    await ada.follow(ada.main.get_by_role("link", name="Workflow", exact=True))
+    await expect(ada.rows).to_have_text([re.compile("tasks.succeed"), re.compile("tasks.fail")])
     for path in ("/workflows", f"/workflow?id={callback}", "/workflow?id=unseen"):
         await ada.go(path)
         await expect(ada.main).to_contain_text("which has no worker")

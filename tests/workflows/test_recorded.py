@@ -76,6 +76,7 @@ async def test_the_list_names_what_each_failed_on_or_waits_for(api, database):
             event("started", "parent", T + 4),
             *under(whole_run("parent-2", T + 5), "parent"),
             *whole_run("done", T),
+            *whole_run("done-alone", T),
             *under(whole_run("done-2", T + 2), "done"),
         ],
     )
@@ -92,6 +93,9 @@ async def test_the_list_names_what_each_failed_on_or_waits_for(api, database):
     broken = await api.get("/api/workflows/broken")
     assert broken["summary"] == "It failed on parse: ValueError('bad row'); 1 other run is unfinished."
     assert broken["counts"] == {"succeeded": 1, "failed": 1, "queued": 1}
+    first_step = await api.get("/task", id="broken")
+    assert all(text in first_step for text in ("A later step failed.", "Children", "/task?id=broken-3"))
+    assert "/workflow?" not in await api.get("/task", id="done-alone")
     assert "w1@test has held" in (await api.get("/api/workflows/held"))["summary"]
 
 

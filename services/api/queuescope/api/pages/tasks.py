@@ -12,6 +12,7 @@ from queuescope.api.features.runs.filters import RunFilter
 from queuescope.api.features.runs.finding import find_runs_by_id, read_run
 from queuescope.api.features.runs.links import links_for
 from queuescope.api.features.runs.models import CANCELLABLE, UNFINISHED, Attempt, Run
+from queuescope.api.features.workflows.relatives import read_relatives
 from queuescope.api.pages.frame import Confirmable, Pages, render, report
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
@@ -49,6 +50,7 @@ async def task_page(call: Call, query: OneTask) -> web.Response:
         "task",
         run=run,
         links=links_for(call.context.settings, run),
+        relatives=await read_relatives(call.context.database, run),
         timelines=[(attempt, timeline(run, attempt)) for attempt in run.attempts],
         is_unfinished=run.status in UNFINISHED,
         is_cancellable=run.status in CANCELLABLE,
