@@ -25,13 +25,14 @@ COLUMNS = ("ends_at", "span_seconds", "queue", "task_name", *COUNTS, *DURATIONS)
 
 
 def rollups(runs_a_week, days):
-    """Hours, then two days of five minutes, then four hours of minutes."""
+    """Of a month, the last two days are in spans of five minutes, and the last four hours in minutes."""
     chance, now = np.random.default_rng(1), int(time.time())
     hour = now // 3600 * 3600
+    fives_since, minutes_since = hour - days * 24 // 15 * 3600, hour - days // 7 * 3600
     for span, start, end in (
-        (3600, hour - days * DAY, hour - 2 * DAY),
-        (300, hour - 2 * DAY, hour - 4 * 3600),
-        (60, hour - 4 * 3600, now),
+        (3600, hour - days * DAY, fives_since),
+        (300, fives_since, minutes_since),
+        (60, minutes_since, now),
     ):
         runs = max(round(runs_a_week / (7 * DAY) * span / len(TASK_NAMES)), 1)
         counts = dict.fromkeys(COUNTS, 0) | {"sent": runs, "started": runs, "failed": runs // 50}
