@@ -26,7 +26,7 @@ test-matrix: servers
 	@TEST_WORKERS=$(TEST_WORKERS) scripts/test-matrix $(ONLY)
 
 bench: servers
-	@for name in $(or $(ONLY),ingest reads workflows history operations retry pages metrics doctor schedules whatif plugin footprint); do \
+	@for name in $(or $(ONLY),ingest reads trends workflows history operations retry pages metrics doctor schedules whatif plugin footprint); do \
 		$(BIN)/python -m bench.$$name || exit 1; \
 	done
 

@@ -112,8 +112,23 @@ async def test_a_role_sees_only_its_own_controls(redis_server, database, stack, 
         pages = [await read(api, path, token=token) for path in paths]
         seen[role] = set().union(*map(buttons_in, pages))
         assert ('href="/access"' in pages[0]) == (role == "admin")
-    assert seen["viewer"] == {"Filter", "Search", "Open", "Show", "Compare", "Replay", "Copy", "Change password"}
-    assert seen["operator"] - seen["viewer"] == {"Cancel", "Cancel all matching", "Pause", "Restore", "Add a mark"}
+    assert seen["viewer"] == {
+        "Filter",
+        "Search",
+        "Open",
+        "Show",
+        "Compare",
+        "Replay",
+        "Copy",
+        "Change password",
+    }
+    assert seen["operator"] - seen["viewer"] == {
+        "Cancel",
+        "Cancel all matching",
+        "Pause",
+        "Restore",
+        "Add a mark",
+    }
     assert {"Purge", "Delete", "Move", "Delete all matching", "Undo", "Add a rule", "Add Slack"} <= seen[
         "admin"
     ]

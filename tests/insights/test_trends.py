@@ -13,6 +13,8 @@ from queuescope.sampler.jobs.rollups import merge_old_rollups
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.runs.grains import GRAINS, Grains, stretches
 from tests.insights.history import DAY, store_deploy, store_runs, watch
+from tests.support.commands import run
+from tests.support.services import ADMIN_TOKEN
 
 
 def written(seconds):
@@ -109,7 +111,8 @@ async def test_the_task_that_a_deploy_slowed_comes_first(redis_url, stack, datab
     await merge_old_rollups(database)
     api = await stack(redis_url, ("api",))
     assert (await api.get("/api/trends/compare"))["at"] is None
-    await api.post("/api/marks", {"label": "Deploy 42", "at": written(at)})
+    access = {"QUEUESCOPE_URL": api.url, "QUEUESCOPE_TOKEN": ADMIN_TOKEN}
+    assert (await run("mark", "Deploy 42", "--at", written(at), **access))[0] == 0
 
     tasks = (await api.get("/api/trends/compare"))["tasks"]
     assert [(task["task_name"], task["verdict"]) for task in tasks] == [
@@ -120,3 +123,7 @@ async def test_the_task_that_a_deploy_slowed_comes_first(redis_url, stack, datab
     ]
     (change,) = tasks[0]["changes"]
     assert change["after"] / change["before"] == pytest.approx(7, rel=0.02)
+    _, output = await run("compare", **access)
+    assert "Deploy 42" in output and "Runs 7 times slower" in output
+    _, output = await run("trends", "--task", "app.rare", "--hours", "6", **access)
+    assert "Deploy 42" in output and output.splitlines()[-1].split()[:3] == ["in", "all", "4"]

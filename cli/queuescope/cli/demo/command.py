@@ -25,6 +25,7 @@ _TOUR = """Trouble to find:
   celery   A vendor was down, and 550 invoices failed. It is back: retry them under Tasks.
            Payments fail, syncs are retried, and reminders wait for their ETA.
   finance  A chord waits for a member on this queue, which has no worker. See Tasks, then Workflows.
+Two minutes in, a deploy makes one task slower. See Insights, then Compare.
 The demo's data is deleted when it stops.
 """
 

@@ -40,6 +40,11 @@ def _file_invoice(**_arguments: object) -> str:
     return "filed"
 
 
+def _resize_image(sizes: int, **_arguments: object) -> str:
+    time.sleep(0.05 * sizes * random.uniform(0.9, 1.1))
+    return "resized"
+
+
 def _define(
     name: str, seconds: float, error: Exception | None = None, odds: float = 0, **options: Any
 ) -> Any:
@@ -53,6 +58,7 @@ def _define(
 
 
 file_invoice = app.task(_file_invoice, name="shop.file_invoice")
+resize_image = app.task(_resize_image, name="shop.resize_image")
 build_report = _define("build_report", 65)
 deliver_webhook = _define("deliver_webhook", 0.05)
 send_receipt = _define("send_receipt", 0.2)

@@ -14,6 +14,7 @@ from celery import group
 from redis import Redis
 
 from queuescope.cli.demo import tasks
+from queuescope.cli.demo.deploys import deploy
 from queuescope.cli.demo.plugin import has_plugin
 from queuescope.cli.processes import Child, exit_on_signals
 
@@ -156,6 +157,7 @@ def main(redis_url: str) -> None:
             shop.orphan(),
             shop.trade(),
             shop.outage(),
+            deploy(),
             shop.flood(),
             shop.orchestrate(),
             shop.keep_time(),
