@@ -83,7 +83,12 @@ def message_key(raw: bytes) -> int:
 def envelope_key(task_id: str, envelope: Any) -> int:
     with suppress(*UNREADABLE):
         return _key(task_id.encode(), envelope["properties"]["delivery_tag"].encode())
-    return _key(task_id.encode(), b"")
+    return _untagged_key(task_id)
+
+
+def _untagged_key(task_id: str) -> int:
+    """As a recorded run has. Both halves depend on the id, since 32 bits would collide in a deep queue."""
+    return _key(task_id.encode(), task_id.encode()[::-1])
 
 
 def _key(task_id: bytes, tag: bytes) -> int:
@@ -157,6 +162,7 @@ class Selector:
         self._literal = search.text.encode() if search and _LITERAL.fullmatch(search.text) else None
         self._task_ids = None if task_ids is None else {s for each in task_ids for s in spellings(each)}
         self._message_keys = None if message_ids is None else {int(each, 16) for each in message_ids}
+        self._id_halves = {key >> 32 for key in self._message_keys or ()}
         # Whether `admits` alone cannot decide.
         self.needs_envelope = bool(q) or message_ids is not None
         self.show_args = show_args
@@ -193,10 +199,19 @@ class Selector:
     def selects_envelope(self, identity: Identity, envelope: Any) -> bool:
         return (
             self.admits(*identity)
-            and (self._message_keys is None or envelope_key(identity[0], envelope) in self._message_keys)
+            and self._is_chosen(identity[0], envelope)
             and (not self.search or self._is_found(self.search, identity, envelope=envelope))
             and not (self.skips_cancelled and is_envelope_cancelled(envelope))
         )
+
+    def _is_chosen(self, task_id: str, envelope: Any) -> bool:
+        """A recorded run stands for every message of its task, both when it is chosen and when it is judged."""
+        if self._message_keys is None:
+            return True
+        key, run_key = envelope_key(task_id, envelope), _untagged_key(task_id)
+        if key == run_key:
+            return key >> 32 in self._id_halves
+        return key in self._message_keys or run_key in self._message_keys
 
     def explain(self, identity: Identity, envelope: Any) -> Match | None:
         """What `q` matched in a selected message."""

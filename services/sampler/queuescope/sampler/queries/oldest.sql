@@ -17,10 +17,13 @@ FROM unnest($1::text[], $2::timestamptz[], $3::timestamptz[]) AS front (name, se
 WHERE moved.since IS NOT NULL;
 
 -- name: of_newest_queued
+-- A moved message is as new to its queue as the move.
 SELECT queue, min(sent_at) AS since, count(*) < depth AS partial
 FROM (
-    SELECT queue, sent_at, row_number() OVER (PARTITION BY queue ORDER BY sent_at DESC) AS newness
-    FROM runs WHERE status IN ('queued', 'retried') AND received_at IS NULL AND sent_at IS NOT NULL
+    SELECT queue, sent_at, row_number() OVER (
+        PARTITION BY queue ORDER BY greatest(sent_at, to_timestamp(queue_named_at)) DESC, sent_at DESC
+    ) AS newness
+    FROM stored_runs WHERE status IN ('queued', 'retried') AND received_at IS NULL AND sent_at IS NOT NULL
       AND queue = ANY($1::text[])
 ) AS waiting
 JOIN unnest($1::text[], $2::bigint[]) AS ready (queue, depth) USING (queue)

@@ -5,6 +5,7 @@ They are changed by cutting and splicing, so whatever is not meant to change sta
 """
 
 import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -43,11 +44,14 @@ def unpack_record(record: bytes) -> RawMessage:
 
 def envelope_of(body: bytes, content_type: str | None, headers: Any, priority: int | None) -> dict[str, Any]:
     """In the form that kombu uses on Redis, so that one reader serves both."""
+    # AMQP's own tag changes with each delivery. This one tells apart messages that share a task id.
+    given = headers or {}
+    tag = f"{zlib.crc32(body)} {priority or 0} {given.get('retries')} {given.get('eta')}"
     return {
         "body": pybase64.b64encode_as_string(body),
         "content-type": content_type,
         "headers": headers,
-        "properties": {"body_encoding": "base64", "priority": priority},
+        "properties": {"body_encoding": "base64", "priority": priority, "delivery_tag": tag},
     }
 
 

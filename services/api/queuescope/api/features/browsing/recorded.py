@@ -18,7 +18,7 @@ _queries = load_queries(__file__, "recorded")
 class Found:
     matched: int = 0
     already_cancelled: int = 0
-    # Waiting messages with no run, or for a search with no recorded arguments.
+    # Waiting messages with no run, or for a search with arguments that are unrecorded or shortened.
     unrecorded: int = 0
     # The matches that were asked for. A run knows neither the size nor the priority of its message.
     page: list[Waiting] = field(default_factory=list)
@@ -42,7 +42,7 @@ async def find_waiting(
         while rows := await cursor.fetch(_ROWS_AT_ONCE):
             for row in rows:
                 is_match = selects_run(selector, row)
-                is_known = row["task_name"] is not None and not (reads_arguments and row["args"] is None)
+                is_known = row["task_name"] is not None and (not reads_arguments or _has_whole_arguments(row))
                 found.unrecorded -= is_match or is_known
                 if is_match and selector.skips_cancelled and row["is_cancelled"]:
                     found.already_cancelled += 1
@@ -61,6 +61,11 @@ async def count_waiting(context: Context, queue: str, depth: int | None, most_na
 
 def selects_run(selector: Selector, row: Record) -> bool:
     return selector.selects_envelope((row["task_id"], row["task_name"]), _envelope(row))
+
+
+def _has_whole_arguments(row: Record) -> bool:
+    """An action's search goes on into the body where Celery shortened the text."""
+    return row["args"] is not None and not any("..." in (row[each] or "") for each in ("args", "kwargs"))
 
 
 def _envelope(row: Record) -> dict[str, Any]:

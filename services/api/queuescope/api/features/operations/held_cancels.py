@@ -11,7 +11,9 @@ from queuescope.shared.brokers.ports.unacked import Rewrite
 from queuescope.shared.protocol.entries import Selector
 from queuescope.shared.protocol.rewriting import past_expiry
 from queuescope.shared.runs.writes import request_cancels
+from queuescope.shared.workers.holdings import look_at_workers
 from queuescope.shared.workers.revokes import send_revokes
+from queuescope.shared.workers.topology import adopt_topology
 
 _queries = load_queries(__file__, "held_cancels")
 
@@ -46,9 +48,21 @@ async def find_held(context: Context, selector: Selector, queue: str) -> set[str
 
 
 async def find_received(context: Context, selector: Selector, queue: str) -> list[str]:
-    """Where the broker does not show what workers hold: the recorded runs that they have and not yet started."""
-    rows = await context.database.fetch(_queries["received"], queue)
-    return [row["task_id"] for row in rows if selects_run(selector, row)]
+    """Where the broker does not show what workers hold: the tasks that they have and not yet started.
+
+    The recorded runs alone would miss those whose worker or producer sends no events.
+    """
+    database, broker = context.database, context.broker
+    poll = await look_at_workers(database, broker, (await adopt_topology(database, broker)).bindings)
+    listed = {
+        task.task_id: task.task_name
+        for report in poll.reports.values()
+        for task in report.taken
+        if task.queue == queue
+    }
+    rows = await database.fetch(_queries["received"], queue, list(listed), list(listed.values()))
+    running = poll.running_ids
+    return [row["task_id"] for row in rows if row["task_id"] not in running and selects_run(selector, row)]
 
 
 async def revoke_tasks(context: Context, task_ids: list[str]) -> None:

@@ -21,10 +21,11 @@ from queuescope.shared.brokers.ports.edit import Expire
 from queuescope.shared.protocol.rewriting import past_expiry
 from queuescope.shared.workers.revokes import REMEMBERED_REVOKES
 
-_ONLY_RECORDED = (
-    "What workers have already taken gets only a revoke, and only if its run is recorded with this queue. "
-    "A worker that has not heard of the revoke may still run it."
+_ONLY_A_REVOKE = (
+    "What workers have already taken gets only a revoke. A worker that does not say what it holds, or has not "
+    "heard of the revoke, may still run it."
 )
+_ONLY_RECORDED_ARGUMENTS = "Of a task that a worker has taken, the search sees only the recorded arguments."
 
 
 class CancelKind(EditingKind):
@@ -38,7 +39,9 @@ class CancelKind(EditingKind):
             answer.held_cancelled = len(held - await running_ids(context))
         else:
             answer.held_cancelled = len(await find_received(context, intent.selector(context), intent.queue))
-            answer.warnings.append(_ONLY_RECORDED)
+            answer.warnings.append(_ONLY_A_REVOKE)
+            if intent.q:
+                answer.warnings.append(_ONLY_RECORDED_ARGUMENTS)
 
     async def carry_out(self, job: Job) -> None:
         context, expiry = job.context, past_expiry(job.id)

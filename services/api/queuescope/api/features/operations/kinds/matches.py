@@ -56,7 +56,7 @@ async def _count_recorded(context: Context, intent: Intent, answer: Operation) -
     if answer.unrecorded:
         answer.warnings.append(
             f"The recorded runs say too little about {counted(answer.unrecorded, 'waiting message')}, which may "
-            "match too. An exact census names them all."
+            "match too. An exact census records their task names and ids."
         )
 
 
