@@ -115,7 +115,6 @@ async def test_a_role_sees_only_its_own_controls(redis_server, database, stack, 
     assert seen["viewer"] == {
         "Filter",
         "Search",
-        "Open",
         "Show",
         "Compare",
         "Replay",
