@@ -27,7 +27,7 @@ def unsent(workflow):
 @pytest.mark.usefixtures("unshared")
 async def test_from_events_and_messages(redis_url, stack, signed_in, start_worker, signatures):  # noqa: F811
     api = await stack(redis_url)
-    await start_worker(redis_url, pool="threads", config={"result_backend": redis_url})
+    await start_worker(redis_url, config={"result_backend": redis_url})
     s = signatures()
 
     nested = s("retry") | s("replace") | group(s("succeed"), s("succeed")) | s("add", 1, 2)
@@ -85,7 +85,7 @@ async def test_the_plugin_joins_the_members_of_a_top_level_chord(
     broker_url, redis_url, stack, start_worker, signatures
 ):
     api = await stack(broker_url)
-    options = {"pool": "threads", "plugin": True, "config": {"result_backend": redis_url}}
+    options = {"plugin": True, "config": {"result_backend": redis_url}}
     await start_worker(broker_url, **options)
     s = signatures(broker_url)
     members = [s("succeed", task_id="early"), s("sleep", 0, queue="nobody", task_id="late")]
