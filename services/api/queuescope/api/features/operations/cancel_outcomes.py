@@ -12,15 +12,24 @@ from queuescope.shared.workers.reports import load_workers
 _Fate = tuple[OutcomeName, str]
 
 _WAITING: _Fate = ("will_not_run", "Not started, as far as is recorded, and will not run.")
+# Celery looks for a revoke only before it hands a task to the pool, and a threads pool takes them all at once.
+_ON_THREADS: _Fate = ("may_finish", "Prefetched by a threads pool, which runs it in spite of a cancel.")
 
 
 async def foresee_outcomes(context: Context, runs: Iterable[Record], *, terminate: bool) -> list[Outcome]:
     reports = {worker.name: worker.report for worker in await load_workers(context.database) if worker.report}
     # A worker without task events shows what it runs only when it is asked.
     polled = {task.task_id: name for name, report in reports.items() for task in report.running or ()}
+    on_threads = {
+        task.task_id
+        for report in reports.values()
+        if report.pool == "thread"
+        for task in report.reserved or ()
+    }
     groups: dict[_Fate, list[str]] = defaultdict(list)
     for run in runs:
-        task_id, fate = run["task_id"], _WAITING
+        task_id = run["task_id"]
+        fate = _ON_THREADS if task_id in on_threads else _WAITING
         if run["status"] == "started" or (run["status"] == "queued" and task_id in polled):
             report = reports.get(run["worker"] or polled.get(task_id, ""))
             fate = fate_of_running(report.pool if report else None, terminate=terminate)
@@ -29,6 +38,16 @@ async def foresee_outcomes(context: Context, runs: Iterable[Record], *, terminat
         Outcome(outcome=outcome, text=text, count=len(task_ids), task_ids=task_ids[:CANCEL_LIMIT])
         for (outcome, text), task_ids in groups.items()
     ]
+
+
+async def warn_of_threads(context: Context, queue: str) -> list[str]:
+    names = [
+        worker.name
+        for worker in await load_workers(context.database, context.settings.worker_silence_seconds)
+        if worker.report and worker.report.pool == "thread" and queue in worker.report.queue_names
+    ]
+    warning = "A threads pool runs the tasks that it has prefetched in spite of a cancel. That applies to"
+    return [f"{warning} {', '.join(names)}."] if names else []
 
 
 def fate_of_running(pool: str | None, *, terminate: bool) -> _Fate:

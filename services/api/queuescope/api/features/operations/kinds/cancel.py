@@ -3,6 +3,7 @@
 from asyncpg import Record
 
 from queuescope.api.features.held.counting import running_ids
+from queuescope.api.features.operations.cancel_outcomes import warn_of_threads
 from queuescope.api.features.operations.held_cancels import (
     count_with_workers,
     expire_held,
@@ -42,6 +43,8 @@ class CancelKind(EditingKind):
             answer.warnings.append(_ONLY_A_REVOKE)
             if intent.q:
                 answer.warnings.append(_ONLY_RECORDED_ARGUMENTS)
+        if answer.held_cancelled:
+            answer.warnings += await warn_of_threads(context, intent.queue)
 
     async def carry_out(self, job: Job) -> None:
         context, expiry = job.context, past_expiry(job.id)
