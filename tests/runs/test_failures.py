@@ -89,6 +89,9 @@ async def test_counts_hold_however_events_are_repeated_shuffled_and_shared_out(a
     assert await runs_of(api, down) == ["absorbed", "endless", "exhausted"]
     assert await runs_of(api, down, status="failed") == ["exhausted"]
     assert len(await runs_of(api, bug, status="failed")) == 6
+    wanted = {"failure_id": bug["id"], "status": "failed"}
+    assert (await api.post("/api/tasks/retry-bulk", {"filter": wanted, "dry_run": True}))["total"] == 6
+    assert (await api.request("POST", "/tasks/retry", params=wanted)).status == 200
     assert await counts(api, q="NO ANSWER", task_name="shop.*") == expected[:1]
     assert (await api.get("/api/failures", offset=9))["total"] == 2
     for path in ("/failures", "/failures?hours=1&sort=retried", f"/failures/{down['id']}"):
@@ -147,19 +150,27 @@ async def test_a_real_worker_fails_and_the_alert_tells(redis_url, stack, databas
     api = await stack(redis_url)
     await hurry_rules(api)
     await store(database, failed("known", time.time() - DAY) + failed("again", time.time() - 5))
-    await start_worker(redis_url)
+    await start_worker(redis_url, plugin=True)
     send = producer(redis_url).send_task
     for number in (7, 4711):
         send("tasks.fail", (f"order {number} broke",))
 
-    async def are_counted():
-        return [each["count"] for each in await groups(api, task_name="tasks.fail")] == [2]
+    async def are_counted(count=2):
+        return [each["count"] for each in await groups(api, task_name="tasks.fail")] == [count]
 
     await wait_until(are_counted)
     (group,) = await groups(api, task_name="tasks.fail")
     assert group["location"].startswith("support/tasks.py:")
     opened = await wait_for_incident(api, "new_failure", status="open")
     assert opened["summary"].startswith("A new failure in tasks.fail at support/tasks.py:")
+    retry = {"filter": {"failure_id": group["id"], "status": "failed"}}
+
+    async def can_be_retried():
+        return (await api.post("/api/tasks/retry-bulk", retry | {"dry_run": True}))["count"] == 2
+
+    await wait_until(can_be_retried)
+    assert (await api.request("POST", "/api/tasks/retry-bulk", json=retry)).status in (200, 202)
+    await wait_until(lambda: are_counted(4))
     await api.post(f"/api/failures/{group['id']}/resolve")
     await wait_for_incident(api, "new_failure", status="resolved")
     send("tasks.fail", ("order 8 broke",))

@@ -18,6 +18,7 @@ COMMANDS = {
     "queues": "queuescope.cli.queues:queues",
     "tasks": "queuescope.cli.tasks:tasks",
     "workflows": "queuescope.cli.workflows:workflows",
+    "failures": "queuescope.cli.failures:failures",
     "peek": "queuescope.cli.browsing:peek",
     "census": "queuescope.cli.operations:census",
     "remove": "queuescope.cli.operations:remove",

@@ -23,6 +23,7 @@ _TOUR = """Trouble to find:
   emails   A runaway task floods the queue, and receipts wait behind it.
   video    A worker is killed while it holds a message, which is orphaned a minute later.
   celery   A vendor was down, and 550 invoices failed. It is back: retry them under Tasks.
+           Two bugs in pricing hide among timeouts. See Tasks, then Failures.
            Payments fail, syncs are retried, and reminders wait for their ETA.
   finance  A chord waits for a member on this queue, which has no worker. See Tasks, then Workflows.
 Two minutes in, a deploy makes one task slower. See Insights, then Compare.

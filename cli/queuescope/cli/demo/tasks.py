@@ -84,6 +84,15 @@ refresh_prices = _define("refresh_prices", 0.4, TimeoutError("The price feed tim
 expire_carts = _define("expire_carts", 0.2)
 export_ledger = _define("export_ledger", 0.3)
 
+
+@app.task(name="shop.price_order")  # type: ignore[untyped-decorator]
+def price_order(order_id: int, currency: str, quantity: int) -> float:
+    """Two rare bugs, among a vendor's errors that never read the same twice."""
+    if random.random() < 0.4:
+        raise TimeoutError(f"https://rates.example.com/{order_id} took {random.uniform(5, 9):.2f} s")
+    return {"EUR": 19.0, "USD": 21.0}[currency] / quantity
+
+
 app.conf.beat_schedule = {
     task.name: {"task": task.name, "schedule": schedule}
     for task, schedule in ((refresh_prices, 10), (expire_carts, crontab()), (export_ledger, 5))

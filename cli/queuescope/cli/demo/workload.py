@@ -79,6 +79,8 @@ class Shop:
         for second in itertools.count():
             if self._has_room("celery"):
                 tasks.charge_card.delay(order_id=next(self._numbers), api_key="demo-key")
+                currency, quantity = "CHF" if second % 23 == 5 else "EUR", second % 31
+                tasks.price_order.delay(order_id=next(self._numbers), currency=currency, quantity=quantity)
                 if second % 4 == 0:
                     tasks.sync_stock.delay(sku=f"SKU-{next(self._numbers)}")
                 if second % 30 == 0:

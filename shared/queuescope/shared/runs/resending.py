@@ -7,6 +7,7 @@ from typing import NamedTuple
 from queuescope.shared.base.database import Connection, Database
 from queuescope.shared.protocol.events import SENT
 from queuescope.shared.runs.attempts import attempts_of
+from queuescope.shared.runs.failure_groups import count_failures, failures_in
 from queuescope.shared.runs.progress import follow
 from queuescope.shared.runs.rows import Row, Texts, history_of, make_row, texts_of
 from queuescope.shared.runs.stamps import seconds_of, to_microsecond, use_stamps
@@ -40,6 +41,7 @@ async def note_resendings(
     ]
     await store.write(connection, [], changed)
     await add_tallies(connection, tallies)
+    await count_failures(connection, failures_in(row for (_, before), row in changed if not before.causes))
     return {row.task_id for _, row in changed}
 
 
