@@ -127,6 +127,9 @@ async def test_a_role_sees_only_its_own_controls(redis_server, database, stack, 
         "Pause",
         "Restore",
         "Add a mark",
+        "Silence",
+        "Turn events on",
+        "State a schedule",
     }
     assert {"Purge", "Delete", "Move", "Delete all matching", "Undo", "Add a rule", "Add Slack"} <= seen[
         "admin"
