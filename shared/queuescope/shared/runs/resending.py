@@ -68,7 +68,9 @@ def _sent(task_id: str, row: Row | None, texts: Texts, username: str, tallies: T
     # After all that is known, even if the worker's clock is ahead.
     at = to_microsecond(max(time.time(), latest + 0.001, marked + 0.001))
     history = known._replace(steps=[*known.steps, (at, SENT, 0, username, -latest)])
-    attempts = attempts_of(history.steps)
+    # A requested sending changes no earlier attempt, nor the errors that are counted under a known queue.
+    attempts = [*(before.attempts if before else ()), *attempts_of(history.steps[-1:])]
+    tallied = history._replace(errors=()) if before and before.queue else history
     run = follow(attempts)
-    tally_change(before, Standing(texts.queue, texts.name, history, attempts, run), tallies)
+    tally_change(before, Standing(texts.queue, texts.name, tallied, attempts, run), tallies)
     return make_row(task_id, history, attempts, run, texts._replace(queue_named_at=at), row)
