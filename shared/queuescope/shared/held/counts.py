@@ -75,11 +75,12 @@ def _unheard(
     suspects = [
         worker
         for worker in seen.silent
-        if not worker.said_goodbye and (worker.may_be_solo or worker.silent_seconds < _LINGER_SECONDS)
+        if not worker.said_goodbye
+        and (seen.silence_may_be_work(worker) or worker.silent_seconds < _LINGER_SECONDS)
     ]
     unheard: dict[str | None, str] = {}
     for worker in suspects:
-        if not worker.is_dead(silence_seconds):
+        if not seen.is_dead(worker, silence_seconds):
             known = worker.report.queue_names if worker.report and worker.report.queues else [None]
             unheard |= dict.fromkeys(known, f"{worker.name} did not answer.")
     leaving = sum(worker.said_goodbye and worker.silent_seconds < _LINGER_SECONDS for worker in seen.silent)

@@ -51,9 +51,7 @@ class Departure(BaseModel):
 
     @property
     def may_be_busy(self) -> bool:
-        """A task that computes keeps a green pool from answering, just as any task does a solo pool."""
-        report = self.worker.report
-        return report is None or report.pool not in ("prefork", "thread")
+        return self.worker.may_be_busy
 
 
 class Departures(Snapshot):
@@ -67,6 +65,9 @@ class Departures(Snapshot):
     @classmethod
     async def read(cls, database: Database) -> Self:
         return await cls.load(database) or cls()
+
+    def names_disconnected(self, workers: Iterable[Worker]) -> frozenset[str]:
+        return frozenset(each.name for each in workers if Departure(worker=each).key in self.disconnected)
 
     def predecessor(self, name: str, at: datetime) -> Departure | None:
         """The replaced process that had the name at a time by its own clock."""
@@ -134,7 +135,7 @@ def may_have_missed_events(ingest: IngestStatus, since: datetime, until: datetim
     return any(gap.start < until and (gap.end is None or gap.end > since) for gap in ingest.gaps)
 
 
-async def follow_departures(database: Database, before: Iterable[Worker], seen: Observation) -> None:
+async def follow_departures(database: Database, before: Iterable[Worker], seen: Observation) -> Departures:
     """`before` are the workers as they were stored ahead of this poll."""
     last = await Departures.read(database)
     predecessors = [*_still_gone(last, seen), *_replaced(before, seen)][-_MOST_PREDECESSORS:]
@@ -150,8 +151,10 @@ async def follow_departures(database: Database, before: Iterable[Worker], seen: 
             for each in unplugged
             if not (each.may_be_busy and whole_since and whole_since > each.last_sign_at)
         }
+    latest = Departures(predecessors=predecessors, disconnected=disconnected)
     if (predecessors, disconnected) != (last.predecessors, last.disconnected):
-        await Departures(predecessors=predecessors, disconnected=disconnected).save(database)
+        await latest.save(database)
+    return latest
 
 
 def _is_unplugged(departure: Departure, seen: Observation) -> bool:

@@ -25,6 +25,8 @@ class Observation:
     unacked: list[Unacked] | None
     routes: Routes
     traits: Traits
+    # The silent workers whose connection is known to have ended.
+    disconnected: frozenset[str] = frozenset()
 
     @cached_property
     def silent(self) -> list[Worker]:
@@ -37,6 +39,14 @@ class Observation:
             return None
         answered = sum(queue in report.queue_names for report in self.poll.reports.values())
         return max((depth.consumers or 0) - answered, 0)
+
+    def silence_may_be_work(self, worker: Worker) -> bool:
+        return worker.may_be_busy and worker.name not in self.disconnected
+
+    def is_dead(self, worker: Worker, silence_seconds: float) -> bool:
+        """Only to be trusted while the sampler has been reaching the broker for that long."""
+        is_excused = worker.said_goodbye or self.silence_may_be_work(worker)
+        return not is_excused and worker.silent_seconds >= silence_seconds
 
     def silent_seconds(self, worker: Worker) -> float:
         """How long the worker has been silent while it was being asked."""

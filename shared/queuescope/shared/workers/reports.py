@@ -191,16 +191,12 @@ class Worker(BaseModel):
         return (now() - max(signs)).total_seconds() if signs else float("inf")
 
     @property
-    def may_be_solo(self) -> bool:
-        """A busy solo worker sends nothing at all, so its silence proves nothing."""
-        return self.report is None or self.report.pool in (None, "solo")
+    def may_be_busy(self) -> bool:
+        """A task that computes keeps a green pool from answering, just as any task does a solo pool."""
+        return self.report is None or self.report.pool not in ("prefork", "thread")
 
     def is_online(self, silence_seconds: float) -> bool:
         return not self.said_goodbye and self.silent_seconds < silence_seconds
-
-    def is_dead(self, silence_seconds: float) -> bool:
-        """Only to be trusted while the sampler has been reaching the broker for that long."""
-        return not (self.said_goodbye or self.may_be_solo) and self.silent_seconds >= silence_seconds
 
 
 async def load_workers(database: Database, seen_within_seconds: float = 7 * 86_400) -> list[Worker]:

@@ -23,7 +23,7 @@ async def watch_restarts(database: Database, watcher: Watcher, silence_seconds: 
         gone = [
             each
             for each in seen.workers
-            if each.said_goodbye or (has_listened and each.is_dead(silence_seconds))
+            if each.said_goodbye or (has_listened and seen.is_dead(each, silence_seconds))
         ]
         await mark_restarts(database, seen.workers, gone)
 

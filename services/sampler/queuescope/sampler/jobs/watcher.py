@@ -1,6 +1,7 @@
 """Polls the workers and the broker, from this one place, and shares what it sees through the database."""
 
 import time
+from dataclasses import replace
 from datetime import datetime
 
 from queuescope.sampler.oldest import find_oldest
@@ -89,7 +90,8 @@ class Watcher:
             routes=topology.routes(),
             traits=broker.traits,
         )
-        await follow_departures(database, before, seen)
+        departures = await follow_departures(database, before, seen)
+        seen = replace(seen, disconnected=departures.names_disconnected(seen.silent))
         queues, others = count_taken(seen, self._settings.worker_silence_seconds)
         last = await TakenWork.load(database)
         oldest = await find_oldest(database, broker, depths, last.oldest if last else {})

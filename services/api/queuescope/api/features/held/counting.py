@@ -7,6 +7,7 @@ from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.held.counts import count_taken
+from queuescope.shared.held.departures import Departures
 from queuescope.shared.held.observation import Observation
 from queuescope.shared.protocol.messages import TaskHeader
 from queuescope.shared.protocol.routing import Binding, Routes
@@ -51,15 +52,17 @@ async def count_held_by(
 ) -> int | None:
     """The sampler's count, on that poll and on the broker as it is now."""
     broker, began_at = context.broker, now()
+    workers, departures = await load_workers(context.database), await Departures.read(context.database)
     seen = Observation(
         began_at=began_at,
         polling_since=began_at,
         poll=poll,
-        workers=await load_workers(context.database),
+        workers=workers,
         depths=await broker.depths([queue]),
         unacked=await broker.unacked.read() if broker.unacked else None,
         routes=Routes(bindings),
         traits=broker.traits,
+        disconnected=departures.names_disconnected(workers),
     )
     queues, others = count_taken(seen, context.settings.worker_silence_seconds)
     return queues.get(queue, others).held

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import get_args
 
 from queuescope.api.features.metrics.exposition import family, single
+from queuescope.api.features.workers.presence import RollCall
 from queuescope.shared.brokers.health import BrokerHealth
 from queuescope.shared.doctor.findings import Findings, Kind, Severity
 from queuescope.shared.protocol.routing import without_worker
 from queuescope.shared.queues.listing import QueueList, QueueState
-from queuescope.shared.queues.snapshots import TakenWork
 from queuescope.shared.runs.ingest_status import IngestStatus
 from queuescope.shared.workers.reports import Worker
 
@@ -28,6 +28,7 @@ _QUEUE_FIELDS = {
     "drain_seconds": "Time until the queue is empty, at the present rates.",
     "paused": "1 if the queue is paused.",
 }
+_CONSUMING = "Workers that consume the queue."
 _WAITS = {"wait": "Wait", "broker_wait": "Wait in the broker", "buffer_wait": "Wait in a worker's buffer"}
 _BROKER_DETAILS = {
     ("server", "uptime_seconds"): ("uptime_seconds", "Time since the broker started."),
@@ -39,7 +40,7 @@ _BROKER_DETAILS = {
 }
 
 
-def queue_families(listing: QueueList, work: TakenWork | None) -> Iterator[str]:
+def queue_families(listing: QueueList) -> Iterator[str]:
     queues = [({"queue": queue.name}, queue) for queue in listing.queues if not _is_left_behind(queue)]
     for field, description in _QUEUE_FIELDS.items():
         yield family(
@@ -49,11 +50,6 @@ def queue_families(listing: QueueList, work: TakenWork | None) -> Iterator[str]:
         "queuescope_queue_outstanding",
         "Ready, reserved and running tasks.",
         [(labels, _outstanding(state)) for labels, state in queues],
-    )
-    yield family(
-        "queuescope_queue_workers",
-        "Workers that consume the queue.",
-        [(labels, len(state.workers)) for labels, state in queues if work],
     )
     for field, what in _WAITS.items():
         waits = [(labels, wait) for labels, state in queues if (wait := getattr(state, field))]
@@ -78,31 +74,31 @@ def queue_families(listing: QueueList, work: TakenWork | None) -> Iterator[str]:
     )
 
 
-def exporter_families(listing: QueueList, work: TakenWork | None, workers: list[Worker]) -> Iterator[str]:
-    """celery-exporter's counts for each queue."""
-    queues = [({"queue_name": queue.name}, queue) for queue in listing.queues if not _is_left_behind(queue)]
+def consumer_families(listing: QueueList, workers: list[Worker], roll_call: RollCall) -> Iterator[str]:
+    """The workers of each queue, and celery-exporter's counts for it."""
+    queues = [queue for queue in listing.queues if not _is_left_behind(queue)]
+    unheard = [
+        worker.report for worker in workers if worker.report and roll_call.may_be_there_unheard(worker)
+    ]
+    uncounted = {name for report in unheard for name in report.queue_names}
     slots = {worker.name: worker.report.concurrency if worker.report else None for worker in workers}
+
+    def consuming(queue: QueueState) -> int | None:
+        return len(queue.workers) if roll_call.is_fresh and queue.name not in uncounted else None
 
     def processes(queue: QueueState) -> int | None:
         counts = [slots.get(name) for name in queue.workers]
-        return None if None in counts else sum(filter(None, counts))
+        return None if consuming(queue) is None or None in counts else sum(filter(None, counts))
 
     figures: tuple[tuple[str, str, Callable[[QueueState], int | None]], ...] = (
         ("queue_length", _QUEUE_FIELDS["depth"], lambda queue: queue.depth),
         ("active_consumer_count", _QUEUE_FIELDS["consumers"], lambda queue: queue.consumers),
-        (
-            "active_worker_count",
-            "Workers that consume the queue.",
-            lambda queue: len(queue.workers) if work else None,
-        ),
-        (
-            "active_process_count",
-            "The slots of those workers.",
-            lambda queue: processes(queue) if work else None,
-        ),
+        ("active_worker_count", _CONSUMING, consuming),
+        ("active_process_count", "The slots of those workers.", processes),
     )
     for name, description, figure in figures:
-        yield family(f"celery_{name}", description, [(labels, figure(queue)) for labels, queue in queues])
+        yield family(f"celery_{name}", description, [({"queue_name": q.name}, figure(q)) for q in queues])
+    yield family("queuescope_queue_workers", _CONSUMING, [({"queue": q.name}, consuming(q)) for q in queues])
 
 
 def _is_left_behind(queue: QueueState) -> bool:
@@ -116,24 +112,24 @@ def _outstanding(queue: QueueState) -> int | None:
     return queue.depth + queue.reserved + queue.running
 
 
-def worker_families(workers: list[Worker], work: TakenWork | None, silence_seconds: float) -> Iterator[str]:
+def worker_families(workers: list[Worker], roll_call: RollCall) -> Iterator[str]:
     """As in celery-exporter, `hostname` is what follows the @, so a host's workers are added up."""
-    replied = set(work.workers_replied) if work else set()
-    # Silence proves nothing unless the sampler has been reaching the broker for that long.
-    trusts_silence = work and (work.taken_at - work.polling_since).total_seconds() >= silence_seconds
+    replied = set(roll_call.last_poll.workers_replied if roll_call.last_poll and roll_call.is_fresh else ())
     hosts: dict[str, list[Worker]] = {}
     for worker in workers:
         hosts.setdefault(worker.name.split("@", 1)[-1], []).append(worker)
     up, active = [], []
     for host, members in hosts.items():
         labels = {"hostname": host}
-        if online := [worker for worker in members if worker.is_online(silence_seconds)]:
+        present = [worker for worker in members if roll_call.presence_of(worker).online is not False]
+        if not present:
+            up.append((labels, 0))
+        elif any(roll_call.presence_of(worker).online for worker in present):
             up.append((labels, 1))
-            running = [w.report.running if w.report and w.name in replied else None for w in online]
+            known = [worker for worker in present if not roll_call.only_passed_by(worker)]
+            running = [w.report.running if w.report and w.name in replied else None for w in known]
             if None not in running:
                 active.append((labels, sum(len(tasks or ()) for tasks in running)))
-        elif all(w.said_goodbye or (trusts_silence and w.is_dead(silence_seconds)) for w in members):
-            up.append((labels, 0))
     yield family("celery_worker_up", "1 if a worker on the host is online.", up)
     yield family("celery_worker_tasks_active", "Tasks that the host's workers are running.", active)
 

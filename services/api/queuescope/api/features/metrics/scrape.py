@@ -8,6 +8,7 @@ from queuescope.api.features.health.broker import broker_health
 from queuescope.api.features.metrics import gauges
 from queuescope.api.features.metrics.exposition import encoded, family, single
 from queuescope.api.features.metrics.task_counters import TaskCounters
+from queuescope.api.features.workers.presence import LISTED_SECONDS, RollCall
 from queuescope.api.web.context import Context, Kept
 from queuescope.api.web.readings import shared_reading
 from queuescope.shared.base.clock import now
@@ -34,8 +35,13 @@ async def scrape(context: Context) -> list[bytes]:
 async def _render_state(context: Context) -> bytes:
     settings, database = context.settings, context.database
     listing, health = await asyncio.gather(context.queues.read(), broker_health(context).get())
-    work = await context.queues.taken_work()
-    workers = await load_workers(database, settings.worker_silence_seconds + GONE_WORKER_SECONDS)
+    roll_call = await RollCall.read(context)
+    workers = [
+        worker
+        for worker in await load_workers(database, LISTED_SECONDS)
+        if worker.silent_seconds < settings.worker_silence_seconds + GONE_WORKER_SECONDS
+        or roll_call.may_be_there_unheard(worker)
+    ]
     ingest = await read_ingest_status(database, now() - timedelta(seconds=WAIT_WINDOW_SECONDS))
     rules = await database.fetch(_queries["rules"], fresh_seconds(settings))
     incidents = await database.fetch(_queries["incidents"], fresh_seconds(settings))
@@ -61,9 +67,9 @@ async def _render_state(context: Context) -> bytes:
         single("queuescope_sampler_up", "1 if a sampler leads, and can write.", writable and led),
     ]
     families = chain(
-        gauges.queue_families(listing, work),
-        gauges.exporter_families(listing, work, workers),
-        gauges.worker_families(workers, work, settings.worker_silence_seconds),
+        gauges.queue_families(listing),
+        gauges.consumer_families(listing, workers, roll_call),
+        gauges.worker_families(workers, roll_call),
         gauges.broker_families(health, listing.broker.unsupported),
         gauges.finding_families(await Findings.load_fresh(database, settings)),
         gauges.ingest_families(ingest),

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from queuescope.api.features.workers.presence import Presence, RollCall
+from queuescope.api.features.workers.presence import LISTED_SECONDS, Presence, RollCall
 from queuescope.api.web.context import Context
 from queuescope.shared.base.errors import NotFound
 from queuescope.shared.protocol.traits import Traits
@@ -12,7 +12,6 @@ from queuescope.shared.workers.plugin import why_unable
 from queuescope.shared.workers.prefetch import read_prefetch
 from queuescope.shared.workers.reports import PluginReport, TakenTask, Worker, WorkerReport, load_workers
 
-_LISTED_SECONDS = 3600
 _LISTED_TASKS = 100
 
 
@@ -50,7 +49,7 @@ async def list_workers(context: Context) -> WorkerList:
     roll_call = await RollCall.read(context)
     states = [
         _state(worker, roll_call.presence_of(worker), context.broker.traits)
-        for worker in await load_workers(context.database, _LISTED_SECONDS)
+        for worker in await load_workers(context.database, LISTED_SECONDS)
         if not roll_call.only_passed_by(worker)
     ]
     return WorkerList(workers=sorted(states, key=lambda state: (True, None, False).index(state.online)))

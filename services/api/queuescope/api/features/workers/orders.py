@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, Field
 
 from queuescope.api.features.audit.log import record_audit
+from queuescope.api.features.workers.listing import list_workers
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import Input
 from queuescope.shared.base.errors import Conflict, NotFound
@@ -13,7 +14,6 @@ from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.workers.answers import Answer, ask_registered
 from queuescope.shared.workers.orders import Order, OrderKind, enforce_order, give_order, list_orders
 from queuescope.shared.workers.polls import poll_workers
-from queuescope.shared.workers.reports import load_workers
 from queuescope.shared.workers.topology import adopt_topology
 
 _RATE = re.compile(r"(\d{1,9}(?:\.\d{1,6})?)\s*(?:/|per)\s*(s|sec|second|m|min|minute|h|hr|hour)")
@@ -71,8 +71,8 @@ async def live_workers(context: Context) -> set[str]:
     await adopt_topology(context.database, context.broker)
     if (poll := await poll_workers(context.broker)).unasked:
         raise Conflict(poll.unasked)
-    recent = await load_workers(context.database, context.settings.worker_silence_seconds)
-    return {*poll.reports, *(worker.name for worker in recent if not worker.said_goodbye)}
+    listed = (await list_workers(context)).workers
+    return {*poll.reports, *(worker.name for worker in listed if worker.online is not False)}
 
 
 async def _order(call: Call, kind: OrderKind, task_name: str, value: str | None, names: set[str]) -> Answers:

@@ -11,6 +11,9 @@ from queuescope.shared.queues.listing import NO_POLL
 from queuescope.shared.queues.snapshots import TakenWork, fresh_seconds
 from queuescope.shared.workers.reports import Worker
 
+# How long a worker is still listed after its last sign.
+LISTED_SECONDS = 3600
+
 
 class Presence(NamedTuple):
     online: bool | None
@@ -65,6 +68,11 @@ class RollCall:
                 f"It did not answer, as a {worker.report.pool or 'solo'} pool does while it is busy.",
             )
         return Presence(is_heard, "It did not answer the last poll.")
+
+    def may_be_there_unheard(self, worker: Worker) -> bool:
+        """It missed the last poll, and nothing shows that it has left."""
+        has_replied = self.last_poll and worker.name in self.last_poll.workers_replied
+        return not (has_replied or self.only_passed_by(worker) or self.presence_of(worker).online is False)
 
     def _is_gone(self, departure: Departure) -> bool:
         if not (last := self.last_poll):
