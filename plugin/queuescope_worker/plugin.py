@@ -10,6 +10,7 @@ from celery.worker.control import Panel
 
 from queuescope_worker.arrivals import Arrivals
 from queuescope_worker.courier import Courier
+from queuescope_worker.event_buffer import mend_event_buffer
 from queuescope_worker.features import Features, Unavailable, log
 from queuescope_worker.give_back import GiveBack
 from queuescope_worker.holdings import Holdings, is_stopping
@@ -57,6 +58,8 @@ class Plugin:
 
     def on_connected(self) -> None:
         self._arrivals.on_connected()
+        with self._features.guard("notes"):
+            mend_event_buffer(self._consumer)
         if self._give_back:
             with self._features.guard("give_back"):
                 self._give_back.on_connected()

@@ -1,6 +1,7 @@
 """The plugin's commands, on each pool."""
 
 import asyncio
+from collections import Counter
 
 import pytest
 
@@ -46,3 +47,18 @@ async def test_give_back_and_run_now(broker_url, pool, start_worker, producer, c
     await wait_until(lambda: last.id in hoarder.executions)
     assert hoarder.executions == [limited[0], later.id, long.id, last.id]
     assert "Traceback" not in hoarder.log
+
+
+@pytest.mark.chaos
+@pytest.mark.pools
+async def test_a_threads_pool_drops_no_event(redis_url, start_worker, producer, tap):
+    heard, app = tap(redis_url), producer(redis_url)
+    sent = {app.send_task("tasks.fail").id for _ in range(300)}
+    await start_worker(redis_url, pool="threads", concurrency=4, plugin=True)
+
+    def counts():
+        heard.listen()
+        return Counter(each["type"] for each in heard.events if each.get("uuid") in sent)
+
+    await wait_until(lambda: counts()["task-failed"] >= len(sent), message=lambda: str(counts()))
+    assert [counts()[f"task-{kind}"] for kind in ("received", "started", "failed")] == [len(sent)] * 3
