@@ -68,6 +68,8 @@ def count(counts: Counts, verdicts: Sequence[Verdict]) -> None:
         counts.by_queue[verdict.queue] += 1
         counts.in_chords += verdict.run["may_be_in_chord"]
         counts.lost += verdict.run["status"] == "lost"
+        if verdict.source == "result_backend":
+            counts.unconfirmed += None in (read_shown(verdict.run["args"]), read_shown(verdict.run["kwargs"]))
 
 
 async def examine(context: Context, task_ids: Sequence[str], options: Options) -> list[Verdict]:

@@ -71,6 +71,8 @@ class Counts(BaseModel):
     in_chords: int = 0
     # Those that were lost, and so may have done a part of their work.
     lost: int = 0
+    # Those from the result backend whose text is not whole, so that nothing confirms their arguments.
+    unconfirmed: int = 0
 
     def sources(self) -> list[SourceCount]:
         return [
@@ -91,6 +93,9 @@ class Counts(BaseModel):
             f"succeed. That may concern {counted(self.in_chords, 'run')}.": self.in_chords,
             f"A rebuilt message loses its chain, chord, callbacks, priority and other options. That concerns "
             f"{counted(rebuilt, 'run')}.": rebuilt,
+            f"The result backend holds arguments as the task left them, and holds a tuple as a list. A task that "
+            f"changes its own arguments would run with the changed ones. That could not be ruled out for "
+            f"{counted(self.unconfirmed, 'run')}.": self.unconfirmed,
             "A producer can put any text in place of the shown arguments, with argsrepr or kwargsrepr. Do not "
             "rebuild from them if yours does.": shown,
             f"A lost task may have done some or all of its work. That concerns {counted(self.lost, 'run')}.": self.lost,
