@@ -150,6 +150,7 @@ async def test_without_the_plugin_arguments_come_from_the_backend_or_the_text(
     wanted = {"filter": {"status": "failed"}}
     careful = await retryable(queuescope, 1, **wanted)
     assert by(careful, "skipped", "reason") == {"only_shown": 1, "no_message": 4}
+    assert "could not be ruled out for 1 run." in careful["warnings"][1]
     (tmp_path / "up").touch()
     answer = await queuescope.post("/api/tasks/retry-bulk", wanted | {"from_shown_arguments": True})
     assert by(answer, "by_source", "source") == {"result_backend": 1, "shown_arguments": 1}
@@ -190,6 +191,7 @@ async def test_notes_progress_a_lost_task_and_sending(
 
     path, body = "/api/task-types/tasks.add/send", {"args": [2**40, 1], "task_id": str(uuid.uuid4())}
     await wait_until(lambda: queuescope.post(path, body | {"dry_run": True}))
+    assert (await queuescope.post(path, {"queue": " celery ", "dry_run": True}))["queue"] == "celery"
     assert (await queuescope.post(path, body))["queue"] == "celery"
     [only] = (await seen(body["task_id"], result=str(2**40 + 1)))["attempts"]
     assert only["requested_by"]

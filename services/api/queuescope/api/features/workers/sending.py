@@ -1,11 +1,13 @@
 """Sends a task that a worker has registered, with arguments in JSON."""
 
 import json
+import math
 import uuid
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, NoReturn
 
+from kombu.utils.json import loads as read_as_worker
 from pydantic import BeforeValidator, Field, field_validator
 
 from queuescope.api.features.audit.log import record_audit
@@ -40,13 +42,22 @@ def _from_text(value: Any) -> Any:
     except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"it is not valid JSON ({error})") from None
     _check(value, 0)
+    try:
+        read_as_worker(json.dumps(value))
+    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):
+        raise ValueError(
+            "a worker would discard the task, since Celery cannot read an object in it that has "
+            "the keys __type__ and __value__"
+        ) from None
     return value
 
 
 def _check(value: Any, depth: int) -> None:
     if depth > _DEEPEST:
         raise ValueError(f"it is nested more than {_DEEPEST} levels deep")
-    if isinstance(value, int | float) and not abs(value) < 2**63:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("a number in it is too large")
+    if isinstance(value, int) and not abs(value) < 2**63:
         raise ValueError("a number beyond 64 bits would not arrive exactly")
     if isinstance(value, str):
         value.encode()
@@ -132,6 +143,7 @@ async def _choose_queue(context: Context, task_name: str, chosen: str | None) ->
     queue = chosen or _routed_queue(
         task_name, {name: reports[name] for name in knowing & reports.keys()}, able
     )
+    queue = queue if queue in able else queue.strip()
     if queue not in able or await missing_queues(context, {queue}):
         advice = (
             f"Choose one of {', '.join(able)}." if able else "None of them consumes any queue at present."
@@ -139,7 +151,7 @@ async def _choose_queue(context: Context, task_name: str, chosen: str | None) ->
         problem = (
             f"no worker that knows the task consumes {label(queue)!r}" if queue else "its route is not known"
         )
-        raise InvalidField("queue", f"is needed: {problem}. {advice}")
+        raise InvalidField("queue", f"is {'invalid' if chosen else 'needed'}: {problem}. {advice}")
     unable = sorted(consumers[queue] - knowing)
     return queue, [f"{name} consumes {queue!r} too, and would discard this task." for name in unable[:5]]
 
