@@ -34,6 +34,11 @@ async def list_orders(database: Database) -> list[Order]:
     return [Order(**row) for row in await database.fetch(_queries["list"])]
 
 
+async def events_turned_on(database: Database) -> set[str]:
+    """The workers that turned their events on because they were told to."""
+    return {row["name"] for row in await database.fetch(_queries["events_turned_on"])}
+
+
 async def give_order(
     store: Connection | Database, kind: OrderKind, task_name: str, value: str | None, username: str
 ) -> None:

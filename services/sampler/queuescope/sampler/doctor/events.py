@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from queuescope.sampler.doctor.facts import LISTED, Facts
 from queuescope.sampler.doctor.wording import celery, some_of
+from queuescope.shared.base.clock import now
 from queuescope.shared.doctor.findings import Finding, Fix
 from queuescope.shared.held.observation import Observation
 from queuescope.shared.workers.reports import WorkerReport
@@ -83,12 +84,28 @@ class EventRecord:
     # By worker and process: the tasks that it has started since one of its events last arrived.
     unreported: dict[tuple[str, int | None], int] = field(default_factory=dict)
     reporting: set[tuple[str, int | None]] = field(default_factory=set)
+    # By worker and process: the start of the latest period in which it left a task unreported.
+    _unreported_at: dict[tuple[str, int | None], datetime] = field(default_factory=dict)
+    # By worker and process: when it was first known to have obeyed the order to send events.
+    _turned_on_at: dict[tuple[str, int | None], datetime] = field(default_factory=dict)
     # By task name: when it last ran without a sent event.
     unsent: dict[str, datetime] = field(default_factory=dict)
     # By task name: when a wait was last left out.
     unmeasured: dict[str, datetime] = field(default_factory=dict)
     # Since the last gap. What is on a queue that was drained since then was sent while ingest listened.
     _drained: dict[str, bool] | None = None
+
+    def note_turned_on(self, seen: Observation, names: Collection[str]) -> None:
+        processes = [
+            (each.name, each.report.pid) for each in seen.workers if each.report and each.name in names
+        ]
+        self._turned_on_at = {each: self._turned_on_at.get(each, now()) for each in processes}
+
+    def still_unreported(self, process: tuple[str, int | None]) -> int:
+        """What it ran before its events were turned on says nothing of them now, and it may stay idle for long."""
+        turned_on_at, unreported_at = self._turned_on_at.get(process), self._unreported_at.get(process)
+        is_cured = turned_on_at and unreported_at and unreported_at < turned_on_at
+        return 0 if is_cured else self.unreported.get(process, 0)
 
     def note_gap(self) -> None:
         self._drained = None
@@ -117,27 +134,29 @@ class EventRecord:
                 self.unsent[run.task_name] = last.ended_at
 
     def _note_workers(self, first: Mark, last: Mark, heard: Collection[str]) -> None:
-        for name, now in last.workers.items():
-            process, before = (name, now.pid), first.workers.get(name)
+        for name, latest in last.workers.items():
+            process, before = (name, latest.pid), first.workers.get(name)
             if name in heard:
                 self.reporting.add(process)
                 self.unreported.pop(process, None)
                 continue
-            if before and before.pid == now.pid and before.tasks_started <= now.tasks_started:
-                started = now.tasks_started - before.tasks_started
+            if before and before.pid == latest.pid and before.tasks_started <= latest.tasks_started:
+                started = latest.tasks_started - before.tasks_started
             else:
-                is_new = now.uptime_seconds <= (last.ended_at - first.began_at).total_seconds() + 1
-                started = now.tasks_started if is_new else 0
+                is_new = latest.uptime_seconds <= (last.ended_at - first.began_at).total_seconds() + 1
+                started = latest.tasks_started if is_new else 0
                 self.unreported.pop(process, None)
             if started:
                 self.unreported[process] = self.unreported.get(process, 0) + started
-            if now.sends_task_events:
+                self._unreported_at[process] = first.began_at
+            if latest.sends_task_events:
                 self.reporting.add(process)
 
     def forget(self, seen: Observation, remembered: timedelta) -> None:
         known = {(worker.name, worker.report.pid) for worker in seen.workers if worker.report}
         self.reporting &= known
         self.unreported = {process: n for process, n in self.unreported.items() if process in known}
+        self._unreported_at = {each: at for each, at in self._unreported_at.items() if each in known}
         self.unsent = {name: at for name, at in self.unsent.items() if seen.began_at - at < remembered}
         self.unmeasured = {
             name: at for name, at in self.unmeasured.items() if seen.began_at - at < remembered
@@ -148,7 +167,7 @@ def find_disabled_events(facts: Facts, record: EventRecord) -> Iterator[Finding]
     mute = {}
     for name, report in sorted(facts.seen.poll.reports.items()):
         needed = _UNREPORTED_DESPITE_SETTING if (name, report.pid) in record.reporting else 1
-        if record.unreported.get((name, report.pid), 0) >= needed:
+        if record.still_unreported((name, report.pid)) >= needed:
             mute[name] = report
     if mute:
         yield _worker_events_off(mute, sum(record.unreported[name, r.pid] for name, r in mute.items()))

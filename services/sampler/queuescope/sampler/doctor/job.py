@@ -38,6 +38,7 @@ from queuescope.shared.held.state import Evidence, eta_beyond_visibility_timeout
 from queuescope.shared.held.verdicts import evidence_of, judge_all
 from queuescope.shared.queues.snapshots import WAIT_WINDOW_SECONDS, fresh_seconds
 from queuescope.shared.runs.timings import read_timings
+from queuescope.shared.workers.orders import events_turned_on
 
 # However quick the polls, nothing briefer is worth a finding.
 _SHORTEST_POLL_SECONDS = 1.0
@@ -148,6 +149,7 @@ class Doctor:
         """Compares the polls with the stored events, as far as ingest has come."""
         marks = self._marks
         self._events.forget(seen, _UNSENT_REMEMBERED_POLLS * self._poll)
+        self._events.note_turned_on(seen, await events_turned_on(self._database))
         if stored_until is None:
             return
         # A sent event can arrive a little after the received one.
