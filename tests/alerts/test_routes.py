@@ -5,7 +5,7 @@ import json
 import pytest
 
 from queuescope.shared.base.migrate import migrate
-from tests.alerts.calls import CHANNELS, RULES
+from tests.alerts.calls import CHANNELS, RULES, rule_of
 from tests.support.access import token_for
 
 RULE = {"name": "Mine", "kind": "queue_backlog"}
@@ -171,3 +171,10 @@ async def test_viewers_read_and_only_admins_write(api):
     writes += [(method, f"{path}/1") for method in ("PATCH", "DELETE") for path in (RULES, CHANNELS)]
     for method, path in writes:
         assert (await api.request(method, path, token=operator)).status == 403
+
+
+async def test_the_first_edit_of_a_built_in_rule_is_audited_with_its_old_limits(api):
+    rule = await rule_of(api, "queue_backlog")
+    await api.request("PATCH", f"{RULES}/{rule['id']}", json={"parameters": {"depth": 1500}})
+    (entry, *_) = (await api.get("/api/audit"))["items"]
+    assert entry["details"] == {"parameters": {"depth": 1500}, "before": {"parameters": {"depth": 1000}}}

@@ -125,6 +125,10 @@ async def test_the_page_its_export_and_the_command(api, monkeypatch):
     assert await run("tasks", "--task", "orders*", "--csv", **account) == (0, exported + "4 of 4 runs.\n")
     _, output = await run("tasks", "--status", "failed", "--sort", "wait", "-n", "1", "--json", **account)
     assert [each["task_id"] for each in json.loads(output)["items"]] == ["c"]
+    _, output = await run("tasks", "--since", "soon", **account)
+    assert "The option --from or --since is invalid" in output
+    _, output = await run("tasks", "--status", "faild", **account)
+    assert "The option --status is invalid: it must be 'queued'" in output
     _, output = await run("tasks", "--exception", "KeyError", **account)
     assert "KeyError('sku')" in output and "1 of 1 run." in output
 

@@ -1,6 +1,7 @@
 from datetime import datetime
 
 import pytest
+from pydantic import Field
 
 from queuescope.api.web.inputs import EndMoment, Input, Moment
 from queuescope.shared.base.errors import InvalidInput
@@ -72,3 +73,25 @@ def test_unclear_dates_are_refused_with_the_fix(typed):
 )
 def test_an_end_date_includes_its_day(typed, meant):
     assert Range.parse({"end": typed}).end == datetime.fromisoformat(meant)
+
+
+class Limits(Input):
+    depth: int = Field(1, ge=1)
+    percent: float = 1
+    enabled: bool = True
+
+
+@pytest.mark.parametrize(
+    ("typed", "problem"),
+    [
+        ({"depth": "many"}, "it must be a whole number."),
+        ({"depth": 1.5}, "it must be a whole number."),
+        ({"depth": 0}, "it must be greater than or equal to 1."),
+        ({"percent": "half"}, "it must be a number."),
+        ({"enabled": "perhaps"}, "it must be true or false."),
+    ],
+)
+def test_a_mistake_is_named_in_plain_words(typed, problem):
+    with pytest.raises(InvalidInput) as raised:
+        Limits.parse(typed)
+    assert raised.value.problem == f"is invalid: {problem}"

@@ -68,7 +68,7 @@ async def test_one_worker_takes_and_drops_a_queue_scales_and_shuts_down(
     await known(api, worker)
     gate = tmp_path / "gate"
     running = app.send_task("tasks.block", (str(gate),), queue="extra")
-    assert (await api.post(f"{path}/queues", {"queue": "extra"}))["done"]
+    assert (await api.post(f"{path}/queues", {"queue": " extra\n"}))["done"]
     await wait_until(lambda: running.id in worker.executions)
 
     async def shown():

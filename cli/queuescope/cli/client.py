@@ -2,6 +2,7 @@
 
 import functools
 import http.client
+import re
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Mapping
@@ -18,6 +19,7 @@ from queuescope.shared.base.masking import describe_error, mask_url
 
 _DEFAULT_URL = "http://127.0.0.1:8555"
 _TIMEOUT_SECONDS = 120
+_FIELD = re.compile(r"The field (\w+)(?:\.\d+)? ")
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -30,6 +32,15 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 def segment(name: str) -> str:
     """A queue name or an id, as one segment of a path."""
     return quote(name, safe="")
+
+
+def _naming_options(detail: str) -> str:
+    """The API names a field, and at a terminal that was typed as an option."""
+    found, context = _FIELD.match(detail), click.get_current_context(silent=True)
+    for option in context.command.params if found and context else ():
+        if found and isinstance(option, click.Option) and option.name == found[1]:
+            return f"The option {' or '.join(option.opts)} {detail[found.end() :]}"
+    return detail
 
 
 @dataclass(frozen=True)
@@ -64,7 +75,7 @@ class Client:
         try:
             answer: Any = None if status == 204 else orjson.loads(content)
             if status >= 300:
-                raise QueuescopeError(answer["detail"])
+                raise QueuescopeError(_naming_options(answer["detail"]))
         except (ValueError, LookupError, TypeError):
             raise Unavailable(
                 f"{mask_url(self.url)} answered {status}, and not as Queuescope does. Check QUEUESCOPE_URL."

@@ -26,6 +26,13 @@ from queuescope.shared.base.masking import cut, storable
 LARGEST_NUMBER = 2**31 - 1
 
 _THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*")
+_PLAINER = {
+    **dict.fromkeys(("int_parsing", "int_type", "int_from_float"), "it must be a whole number"),
+    **dict.fromkeys(("float_parsing", "float_type"), "it must be a number"),
+    **dict.fromkeys(("bool_parsing", "bool_type"), "it must be true or false"),
+    "string_type": "it must be text",
+}
+_PYDANTIC_SUBJECT = re.compile(r"^(?:Input|String|List|Value) should")
 _DATE_ADVICE = "Write it year first, as 2024-02-01 or 2024-02-01T15:04:05Z"
 _LOST_PLUS = re.compile(r"(\d{4}.*[T ]\d\d?:[\d:.,]+(?: UTC| GMT)?) (\d\d?(?::?\d\d)?)$", re.IGNORECASE)
 _SPAN = (
@@ -60,7 +67,8 @@ class Input(BaseModel):
             return InvalidInput(f"Unknown field {field}.{hint}")
         if problem["type"] == "missing":
             return InvalidField(field, "is required.")
-        reason = storable(problem["msg"]).removeprefix("Value error, ").rstrip(".")
+        reason = storable(_PLAINER.get(problem["type"], problem["msg"])).removeprefix("Value error, ")
+        reason = _PYDANTIC_SUBJECT.sub("it must", reason).rstrip(".")
         if not field:
             return InvalidInput(f"{reason}.")
         return InvalidField(field, f"is invalid: {reason[:1].lower()}{reason[1:]}.")

@@ -188,7 +188,9 @@ async def change_rule(call: Call, rule_id: int, change: RuleChange) -> Rule:
                 await _set_channels(connection, rule_id, change.channels)
             if not rule.enabled:
                 await _resolve_all(connection, rule_id, "The rule was disabled.")
-            details = rule.model_dump(include=set(given)) | {"before": stored.model_dump(include=set(given))}
+            # A built-in rule stores no parameters, so its old values are the defaults.
+            before = _checked(stored).model_dump(include=set(given))
+            details = rule.model_dump(include=set(given)) | {"before": before}
             await record_audit(connection, call.username, "change_alert_rule", stored.name, details)
     return await read_rule(call.context, rule_id)
 

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from queuescope.api.features.audit.log import record_audit
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import Input
-from queuescope.shared.base.errors import BrokerUnavailable, Conflict, NotFound
+from queuescope.shared.base.errors import BrokerUnavailable, Conflict, InvalidField, NotFound
 from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.brokers.ports.control import Command
 from queuescope.shared.protocol.messages import UNREADABLE
@@ -65,10 +65,15 @@ async def shut_down(call: Call, name: str) -> Answer:
 
 
 async def add_queue(call: Call, name: str, choice: QueueChoice) -> Answer:
-    context, queue = call.context, choice.queue
+    context = call.context
+    known = {each.name: each for each in (await context.queues.read()).queues}
+    # A name may hold spaces, but those around a new one are a slip that would make a queue nobody sends to.
+    queue = choice.queue if choice.queue in known else choice.queue.strip()
+    if not queue:
+        raise InvalidField("queue", "is required.")
     if queue in (await answering_worker(context, name)).queue_names:
         raise Conflict(f"{name} consumes {queue!r} already.")
-    if any(each.name == queue and each.paused for each in (await context.queues.read()).queues):
+    if queue in known and known[queue].paused:
         raise Conflict(f"{queue!r} is paused. Resume it first.")
     arguments = {"queue": queue} | await _declaration(context, queue)
     return await _command(call, name, "add_consumer", arguments, lambda report: queue in report.queue_names)
