@@ -1,10 +1,13 @@
 """Workflows from recorded events alone."""
 
 import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from queuescope.api.features.workflows import family
+from queuescope.api.features.workflows.models import Member
+from queuescope.api.features.workflows.tree import Row
 from tests.support.events import event, received, sent, store, whole_run
 
 T = time.time() - 3_600
@@ -115,3 +118,10 @@ async def test_a_large_group_folds_and_a_larger_one_keeps_its_failure(api, datab
     monkeypatch.setattr(family, "MOST_RUNS", 100)
     found = await api.get("/api/workflows/root")
     assert (found["is_truncated"], found["status"], found["cause"]["task_id"]) == (True, "failed", "b299")
+
+
+@pytest.mark.parametrize(("status", "seconds"), [("started", 60), ("unknown", 1), ("lost", 1)])
+def test_only_a_run_that_goes_on_is_drawn_up_to_the_present(status, seconds):
+    seen = datetime.fromtimestamp(T, UTC)
+    run = Member("a", "a", status, "a", None, first_seen_at=seen, started_at=seen + timedelta(seconds=1))
+    assert Row([run], 0).spans(seen + timedelta(seconds=60))[2] == seen + timedelta(seconds=seconds)

@@ -52,6 +52,14 @@ class Member:
     def is_on_broker(self) -> bool:
         return self.is_waiting and not self.received_at
 
+    def lasted_until(self, present: datetime) -> datetime:
+        """A run that ended unseen is known to have lasted only until its latest event."""
+        if self.finished_at:
+            return self.finished_at
+        if self.is_waiting or self.status == "started":
+            return present
+        return self.started_at or self.received_at or self.first_seen_at or present
+
 
 @dataclass
 class Group:

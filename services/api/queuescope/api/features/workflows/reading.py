@@ -80,7 +80,7 @@ async def read_workflow(call: Call, wanted: str) -> Workflow:
     runs = sorted(family.runs.values(), key=lambda run: run.first_seen_at or present)
     groups = family.groups()
     began, root = runs[0].first_seen_at or present, family.runs.get(runs[0].root_id)
-    ended = max(run.finished_at or present for run in runs)
+    ended = max(run.lasted_until(present) for run in runs)
     if any(gap.start < ended and (not gap.end or gap.end > began) for gap in ingest.gaps):
         doubts.append("events were missed meanwhile")
         notes.append("Events were missed while it ran, so runs may be missing or out of date.")

@@ -47,7 +47,7 @@ class Row:
         """When the first was seen, when the first started, and when the last ended."""
         seen = min((run.first_seen_at for run in self.runs if run.first_seen_at), default=None)
         started = min((run.started_at for run in self.runs if run.started_at), default=None)
-        return seen, started, max(run.finished_at or present for run in self.runs)
+        return seen, started, max(run.lasted_until(present) for run in self.runs)
 
 
 def _median(values: Iterable[float | None]) -> float | None:
