@@ -1,5 +1,7 @@
 """What-if sees what the doctor sees."""
 
+import re
+
 from tests.support.waiting import wait_until
 
 
@@ -27,3 +29,9 @@ async def test_running_waiting_and_retried_work_is_replayed(
         "tasks.retry",
         "tasks.block",
     }
+    # Starvation hides from p95, so the chart's scale is the worst wait.
+    page = await api.get("/doctor/what-if", queue="celery")
+    assert (
+        max(map(float, re.findall(r'class="bar (?:info)?"[^>]*><rect height="100%" width="([\d.]+)%', page)))
+        == 100
+    )
