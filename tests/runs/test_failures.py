@@ -196,3 +196,30 @@ async def test_a_real_worker_fails_and_the_alert_tells(redis_url, stack, databas
 
     told = await wait_until(summaries)
     assert "shop.outage" in told and "12 more causes" in told and "shop.blip" not in told
+
+
+async def test_a_retry_has_one_cause_whichever_pool_reports_it(api, database):
+    eta = "datetime.datetime(2027, 1, 4, 17, 30, tzinfo=zoneinfo.ZoneInfo(key='UTC'))"
+    reports = [DOWN, *(f"Retry(Retry(...), {DOWN}, {when})" for when in (1, 0.25, None, eta))]
+    at = time.time() - 60
+    for n, report in enumerate(reports):
+        *begun, retried = attempts(f"r{n}", at, ("retried", DOWN))
+        await store(database, [*begun, retried | {"exception": report}])
+    assert [(each["exception_type"], each["retried_count"]) for each in await groups(api)] == [
+        ("ConnectionError", len(reports))
+    ]
+    assert {run["exception"] for run in (await api.get("/api/tasks"))["items"]} == {DOWN}
+
+
+async def test_runs_that_ended_unseen_are_counted_beside_the_groups(api, database):
+    at = time.time() - 60
+    await store(database, [sent("dropped", at, "shop.sync"), sent("old", at - 3 * DAY), sent("waits", at)])
+    await database.execute("UPDATE live_runs SET status = 'unknown' WHERE task_id <> 'waits'")
+    for query, expected in [
+        ({}, 1),
+        ({"hours": 96}, 2),
+        ({"task_name": "shop.*"}, 1),
+        ({"task_name": "x"}, 0),
+    ]:
+        assert (await api.get("/api/failures", **query))["unexplained_runs"] == expected
+    assert "1 recent run" in await api.get("/failures")

@@ -55,6 +55,9 @@ def _print_list(answer: dict[str, Any]) -> None:
         f"{len(answer['groups']):,} of {counted(answer['total'], 'cause')}, with "
         f"{counted(answer['count'], 'failure')} and {counted(answer['retried_count'], 'retried attempt')} in all.",
         answer["gaps"] and "Events were missed, so there may be more.",
+        answer["unexplained_runs"]
+        and f"No event tells the end of {counted(answer['unexplained_runs'], 'recent run')}: "
+        "see `tasks --status lost,unknown`.",
         answer["is_converting"] and "Older runs are still being converted and counted.",
     )
     click.echo(" ".join(filter(None, notes)), err=True)

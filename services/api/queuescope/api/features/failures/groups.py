@@ -9,6 +9,7 @@ from pydantic import Field
 
 from queuescope.api.features.audit.log import record_audit
 from queuescope.api.features.runs.filters import Trimmed, like_pattern
+from queuescope.api.features.runs.finding import RunQuery, find_runs
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import Choice, Input, PageQuery
 from queuescope.api.web.outputs import Output
@@ -84,6 +85,9 @@ class Failures(Output):
     total: int
     count: int = Field(description="Over all `total` groups, as is `retried_count`.")
     retried_count: int
+    unexplained_runs: int = Field(
+        description="Runs in the trend's time that are `lost` or `unknown`. No group holds them. Estimated if many."
+    )
     is_converting: bool = Field(description="Whether runs of an earlier version are yet to be counted.")
     gaps: list[Gap]
 
@@ -111,11 +115,15 @@ async def list_failures(context: Context, query: FailureQuery) -> Failures:
         whole = next(
             iter(await _read(context, query.model_copy(update={"offset": 0, "limit": 1}), buckets)), None
         )
+    unexplained = RunQuery.parse(
+        {"status": "lost,unknown", "task_name": query.task_name, "date_from": buckets.starts_at, "limit": 1}
+    )
     return Failures(
         groups=[_group(row, buckets) for row in rows],
         total=whole["total"] if whole else 0,
         count=whole["all_failed"] if whole else 0,
         retried_count=whole["all_retried"] if whole else 0,
+        unexplained_runs=(await find_runs(context, unexplained)).total,
         is_converting=bool(await conversion_progress(context.database)),
         gaps=(await read_ingest_status(context.database, buckets.starts_at if query.hours else None)).gaps,
     )
