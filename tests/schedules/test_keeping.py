@@ -133,3 +133,21 @@ def test_silence_is_proven_or_unknown(succeeded_at, coverage, is_accounted_for, 
         judge_silence(rule, "a", succeeded_at, is_accounted_for, coverage=coverage, at=10_000).firing
         is firing
     )
+
+
+async def test_a_run_that_ends_without_an_event_does_not_stay_started(api, database):
+    now = time.time()
+    await record(database, "nightly", [now - HOUR - days * DAY for days in range(1, 11)])
+    await events.store(
+        database,
+        [events.sent("last", now - HOUR, "nightly"), events.event("started", "last", now - HOUR + 1)],
+    )
+
+    async def latest_status():
+        await study(database, (now - 30 * DAY, now))
+        return (await schedules_of(api))["nightly"]["recent"][0]["status"]
+
+    assert await latest_status() == "started"
+    await database.execute("UPDATE live_runs SET status = 'lost' WHERE task_id = 'last'")
+    await database.execute("UPDATE task_rhythms SET rests_until = rests_until - interval '1 minute'")
+    assert await latest_status() == "lost"

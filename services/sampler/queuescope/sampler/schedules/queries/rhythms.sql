@@ -11,6 +11,11 @@ WITH changed AS (
     SELECT task_name, changed.counted_at, CASE WHEN next_at IS NULL THEN 2 ELSE 1 END
     FROM changed LEFT JOIN task_rhythms AS known USING (task_name)
     WHERE changed.counted_at IS DISTINCT FROM known.counted_at AND coalesce(rests_until <= now(), true)
+    UNION ALL
+    -- A run that is found lost, or is removed from its queue, ends without an event, and so changes no counter.
+    SELECT task_name, counted_at, 3 FROM task_rhythms
+    WHERE next_at IS NOT NULL AND rests_until <= now() - interval '30 seconds'
+      AND recent @? '$[*].status ? (@ == "queued" || @ == "started" || @ == "retried")'
 )
 SELECT task_name, max(counted_at) AS counted_at FROM chosen
 GROUP BY task_name ORDER BY min(rank), max(counted_at) LIMIT $3;
