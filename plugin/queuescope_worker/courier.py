@@ -12,7 +12,7 @@ from typing import Any
 from kombu import Producer
 
 from queuescope_worker.features import Features, log
-from queuescope_worker.links import connect, discard, exchange_for
+from queuescope_worker.links import connect, discard, exchange_for, is_redis
 from queuescope_worker.outbox import Outbox
 from queuescope_worker.pools import pool_kind
 from queuescope_worker.stand_in import StandIn
@@ -23,6 +23,8 @@ _BYTES_PER_SECOND = 8 * 1024 * 1024
 # The connection has no heartbeat, so it is not left idle for a proxy to drop.
 _IDLE_SECONDS = 30
 _LONGEST_RETRY_SECONDS = 60
+# Redis stores nothing for a subscriber, and ingest tries to subscribe again once a second.
+_RESUBSCRIBE_SECONDS = 3
 _FINISH_SECONDS = 2
 _FORK_WAIT_SECONDS = 0.1
 
@@ -41,6 +43,7 @@ class Courier:
         self._send_at = 0.0
         self._retry_at = 0.0
         self._retry_seconds = 0.5
+        self._was_cut_off = False
         self._finishing = threading.Event()
         self._talking = threading.Lock()
         self._thread = threading.Thread(target=self._run, name="queuescope", daemon=True)
@@ -90,6 +93,9 @@ class Courier:
             self._back_off(error)
 
     def _send(self) -> None:
+        if self._was_cut_off and is_redis(self._consumer):
+            self._connected()
+            self._was_cut_off, self._send_at = False, time.monotonic() + _RESUBSCRIBE_SECONDS
         for lane in self._outbox.lanes:
             while (time.monotonic() >= self._send_at or self._finishing.is_set()) and (
                 batch := lane.next_batch()
@@ -127,5 +133,6 @@ class Courier:
             with suppress(Exception):
                 discard(self._connection)
         self._connection = self._stand_in.mailbox = None
+        self._was_cut_off = True
         self._retry_at = time.monotonic() + self._retry_seconds
         self._retry_seconds = min(2 * self._retry_seconds, _LONGEST_RETRY_SECONDS)
