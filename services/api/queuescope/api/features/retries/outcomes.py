@@ -93,8 +93,9 @@ class Counts(BaseModel):
             f"succeed. That may concern {counted(self.in_chords, 'run')}.": self.in_chords,
             f"A rebuilt message loses its chain, chord, callbacks, priority and other options. That concerns "
             f"{counted(rebuilt, 'run')}.": rebuilt,
-            f"The result backend holds arguments as the task left them, and holds a tuple as a list. A task that "
-            f"changes its own arguments would run with the changed ones. That could not be ruled out for "
+            f"The result backend holds arguments as the task left them, so a task that changes its own would "
+            f"run with the changed ones. Pickled tuples become lists there, and numbers as keys become text. "
+            f"Such a change could not be ruled out for "
             f"{counted(self.unconfirmed, 'run')}.": self.unconfirmed,
             "A producer can put any text in place of the shown arguments, with argsrepr or kwargsrepr. Do not "
             "rebuild from them if yours does.": shown,
