@@ -78,6 +78,10 @@ class Mark:
             seen.unacked is not None,
         )
 
+    def has_worked_since(self, earlier: "Mark", name: str) -> bool:
+        before, started = earlier.workers.get(name), self.workers[name].tasks_started
+        return started != (before.tasks_started if before else 0)
+
 
 @dataclass
 class EventRecord:

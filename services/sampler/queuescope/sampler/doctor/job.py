@@ -37,6 +37,7 @@ from queuescope.shared.held.observation import Observation
 from queuescope.shared.held.state import Evidence, eta_beyond_visibility_timeout, shortest_visibility_timeout
 from queuescope.shared.held.verdicts import evidence_of, judge_all
 from queuescope.shared.queues.snapshots import WAIT_WINDOW_SECONDS, fresh_seconds
+from queuescope.shared.runs.steps import History
 from queuescope.shared.runs.timings import read_timings
 from queuescope.shared.workers.orders import events_turned_on
 
@@ -45,10 +46,18 @@ _SHORTEST_POLL_SECONDS = 1.0
 _UNSENT_REMEMBERED_POLLS = 120
 _RUNS_PER_QUEUE = 20_000
 _MARKS = 50
+_MOST_HISTORIES = 1_000
 # Of more messages than this, only those are judged whose runs name a worker that has left.
 _MOST_JUDGED = 2_000
 
 _queries = load_queries(__file__, "doctor")
+
+
+async def workers_of_attempts(database: Database, since: datetime) -> set[str]:
+    """A run names one worker, but others may have reported a share of its broadcast, or an attempt before a retry."""
+    rows = await database.fetch(_queries["latest_histories"], since, _MOST_HISTORIES)
+    steps = (step for row in rows for step in History.unpack(row["history"], None, None).steps)
+    return {worker for _, _, _, worker, _ in steps if worker}
 
 
 class Doctor:
@@ -170,6 +179,8 @@ class Doctor:
         heard = {run.worker for run in runs}
         others = [name for name in names if name not in heard]
         heard |= {row["name"] for row in await database.fetch(_queries["heard"], first.began_at, others)}
+        if any(last.has_worked_since(first, name) for name in names if name not in heard):
+            heard |= await workers_of_attempts(database, first.began_at)
         self._events.note(first, last, runs, heard)
 
     async def _left_behind(self, evidence: Evidence) -> list[LeftRun]:

@@ -30,6 +30,11 @@ WHERE EXISTS (
     WHERE worker = name COLLATE "C" AND first_seen_at >= $1 AND first_seen_minute > $1::timestamptz - interval '1 minute'
 );
 
+-- name: latest_histories
+SELECT history FROM (
+    SELECT history FROM runs WHERE first_seen_at >= $1 ORDER BY first_seen_at DESC LIMIT $2
+) AS latest WHERE history IS NOT NULL;
+
 -- name: moved_away
 -- The task names whose latest run went to another queue.
 SELECT name FROM unnest($2::text[]) AS name
