@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from queuescope.cli.main import cli
 from queuescope.shared.base.wording import duration
 from queuescope.shared.workers.prefetch import is_celery_5_6_or_later
+from tests.support.commands import run
 from tests.support.queues import wait_for_queue
 from tests.support.services import ADMIN_TOKEN
 from tests.support.waiting import wait_until
@@ -263,7 +264,7 @@ async def test_an_eta_beyond_the_timeout_is_flagged_before_its_duplicate(
     await doctor.cleared("eta_beyond_visibility_timeout")
 
 
-async def test_queuescope_is_told_when_its_own_options_differ(redis_url, clinic, start_worker):
+async def test_queuescope_is_told_when_its_own_options_differ(redis_url, database_url, clinic, start_worker):
     prefix = {"global_keyprefix": "shop-"}
     doctor, worker = await asyncio.gather(
         clinic(redis_url), start_worker(redis_url, config={"broker_transport_options": prefix})
@@ -271,6 +272,10 @@ async def test_queuescope_is_told_when_its_own_options_differ(redis_url, clinic,
     finding = await doctor.raised("transport_mismatch", key="transport_mismatch:option:global_keyprefix")
     assert config_from(finding["fixes"][0]["setting"]) == {"broker_transport_options": prefix}
     await doctor.api.stop()
+    assert "queuescope moved" in finding["fixes"][0]["cost"]
+    options = ("--broker-transport-options", json.dumps(prefix))
+    code, output = await run("moved", "-b", redis_url, "--database-url", database_url, *options)
+    assert code == 0, output
 
     doctor = await clinic(redis_url, broker_transport_options=prefix | {"sep": ":"})
     await doctor.holds(worker, running=0)

@@ -117,7 +117,8 @@ def find_other_prefix(own_prefix: str, other_prefixes: Sequence[str]) -> Iterato
                 _agree(
                     "Give Queuescope the workers' prefix",
                     {"global_keyprefix": other_prefixes[0]},
-                    "A restart of Queuescope.",
+                    "A restart of Queuescope. Another prefix counts as another broker, so while it is stopped, "
+                    "run `queuescope moved` with the new setting to keep its users and history.",
                 )
             ],
             key="transport_mismatch:option:global_keyprefix",
