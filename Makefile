@@ -2,6 +2,8 @@ BIN := .venv/bin
 TEST_WORKERS ?= 4
 # Servers that scripts/install-servers took from conda-forge.
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/.tools/servers/bin
+# The tests start hundreds of Python processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo run test lint servers chaos test-matrix bench check-deploy
 

@@ -140,7 +140,7 @@ async def test_a_test_says_how_it_went_without_a_secret(
 async def test_the_documented_calls_work(redis_url, stack, http_receiver):
     api, hook = await stack(redis_url, services=["api"]), await http_receiver()
     given = {"TOKEN": ADMIN_TOKEN, "URL": api.url, "HOOK_URL": hook.url, "HOOK_SECRET": "a key"}
-    script = documented_block("alerts.md", "api POST")
+    script = documented_block("alerts.md", "api() {")
     await asyncio.to_thread(
         subprocess.run, ["sh", "-ec", script], env=given | {"PATH": os.environ["PATH"]}, check=True
     )

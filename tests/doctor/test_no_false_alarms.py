@@ -2,6 +2,7 @@
 
 import asyncio
 
+from tests.doctor.conftest import PATIENCE_SECONDS
 from tests.support.queues import wait_for_queue
 from tests.support.waiting import wait_until
 
@@ -20,7 +21,12 @@ async def test_ordinary_life_has_no_finding(broker_url, clinic, start_worker, pr
         start_worker(broker_url, queues="limited"),
     )
     await doctor.holds(limited, running=0)
-    assert (await doctor.findings())["healthy"], "an idle system"
+
+    async def is_healthy():
+        return (await doctor.findings())["healthy"]
+
+    await wait_until(is_healthy, PATIENCE_SECONDS)
+    assert not doctor.ever, "an idle system"
 
     # These three last through everything below.
     app.send_task("tasks.block", (str(shut),), queue="mine")
