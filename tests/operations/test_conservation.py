@@ -230,6 +230,8 @@ async def test_the_answer_to_every_step_is_lost(api, client, backlog, database, 
     good, runaway = task_ids[::2], task_ids[1::2]
     run_script, add_chunk = RedisLink.run, journal.Job._add_chunk
     is_due = False
+    # Each eviction starts the rotation again.
+    evictions = iter(range(3 if kind == "evicted" else 0))
 
     async def run_and_die(link, script, keys, args=()):
         nonlocal is_due
@@ -237,7 +239,7 @@ async def test_the_answer_to_every_step_is_lost(api, client, backlog, database, 
             return await run_script(link, script, keys, args)
         if is_due:
             is_due = False
-            if kind == "evicted":
+            if next(evictions, None) is not None:
                 client.delete(keys[0])
             raise BrokerUnavailable("Died after writing to the database.")
         before = client.hgetall(keys[0])

@@ -77,7 +77,8 @@ def _describe(endpoint: Endpoint, schemas: dict[Any, _Json]) -> _Json:
     function = endpoint.function
     tag = function.__module__.rpartition(".")[2]
     access = f"Needs the {endpoint.role} role." if endpoint.role else "Needs no sign-in."
-    content = _as_json(schemas[endpoint]) if endpoint.answer else {"text/plain": {}}
+    text_type = "text/csv" if endpoint.path.endswith(".csv") else "text/plain"
+    content = _as_json(schemas[endpoint]) if endpoint.answer else {text_type: {}}
     answer = {} if endpoint.has_no_content else {"content": content}
     responses: _Json = {
         str(code): {"description": HTTPStatus(code).phrase} | answer for code in endpoint.statuses
