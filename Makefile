@@ -18,7 +18,8 @@ run: .venv/.has-runtime
 	@test -n "$$QUEUESCOPE_DATABASE_URL" || scripts/install-servers postgresql
 	@exec $(BIN)/queuescope up
 
-test: lint servers
+test: .venv/.has-dev
+	@$(MAKE) --no-print-directory -j2 lint servers
 	$(BIN)/pytest -n $(TEST_WORKERS) --dist worksteal
 
 chaos: servers

@@ -37,6 +37,8 @@ def pytest_collection_modifyitems(items):
         ):
             if needed:
                 item.add_marker(marker)
+        if broker == "amqp" and item.get_closest_marker("long_on_rabbitmq"):
+            item.add_marker("chaos")
 
 
 @pytest.fixture(scope="session")

@@ -79,6 +79,7 @@ async def test_redis_and_its_sentinels_are_verified(start_process, tmp_path):
 
 
 @pytest.mark.rabbitmq
+@pytest.mark.chaos
 async def test_rabbitmq_is_verified_and_takes_a_certificate_as_login(start_process, tmp_path):
     certificate, key = certificate_for(tmp_path, "localhost")
     own_certificate, own_key = certificate_for(tmp_path, USER)
@@ -158,8 +159,14 @@ async def test_a_failover_without_sentinel(form, start_process, stack, producer,
         await wait_until(admitted, interval=0.2)
         proxy._target = ("127.0.0.1", new.port)
 
-    await wait_until(lambda: new.client().pubsub_numpat())
-    task = producer(new.url).send_task("tasks.add", (1, 2))
+    app = producer(new.url)
+
+    async def hears_again():
+        app.send_task("tasks.add", (1, 2), task_id="probe", queue="probes")
+        return await api.get("/api/tasks/probe")
+
+    await wait_until(hears_again, interval=0.2)
+    task = app.send_task("tasks.add", (1, 2))
     await wait_until(lambda: api.get(f"/api/tasks/{task.id}"))
     await wait_for_queue(api, "celery", depth=1)
     assert old.client().pubsub_numpat() == 0

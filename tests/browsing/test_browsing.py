@@ -4,6 +4,7 @@ import json
 import pickle
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -155,6 +156,7 @@ async def test_hidden_arguments_are_neither_shown_nor_searched(stack, redis_url,
     assert (await operate(api, BULK, action="delete", filter={"q": "customer"}))["matched"] == 0
 
 
+@pytest.mark.chaos
 async def test_fifty_messages_of_five_megabytes(start_service, redis_url, producer, client):
     app = producer(redis_url, task_send_sent_event=False)
     app.send_task(GOOD, ("x" * 3_750_000,), task_id="task-0", argsrepr="y" * 5_000)

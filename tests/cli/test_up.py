@@ -45,6 +45,7 @@ async def exit_code(process, number=None):
     return await asyncio.to_thread(process.wait, 60)
 
 
+@pytest.mark.chaos
 async def test_a_private_database_outlives_crashes_and_restarts(start_process, redis_url):
     up = await start_process(Service("up", broker_url=redis_url))
     credentials = await printed_sign_in(up)
@@ -72,6 +73,7 @@ async def test_a_private_database_outlives_crashes_and_restarts(start_process, r
     assert up.log.count("Sign in as") == 1
 
 
+@pytest.mark.chaos
 async def test_each_broker_has_its_own_data_and_local_commands_need_no_token(
     start_process, redis_server, producer, tmp_path
 ):

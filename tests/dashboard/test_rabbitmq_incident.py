@@ -2,12 +2,14 @@
 
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from tests.support.queues import wait_for_queue
 from tests.support.rabbit_backlog import RabbitBacklog
 
 
+@pytest.mark.chaos
 async def test_a_runaway_task_is_counted_removed_put_back_and_cancelled(amqp_url, stack, signed_in, producer):
     api, backlog = await stack(amqp_url, services=["api"]), RabbitBacklog(producer(amqp_url))
     sent = backlog.fill((["shop.sync"] * 29 + ["shop.receipt"]) * 40)

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from aiohttp import web
 from playwright.async_api import expect
 
@@ -11,6 +12,7 @@ from tests.support.ports import free_port
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.chaos
 async def test_a_channel_is_tested_and_a_rule_notifies_it(redis_url, stack, signed_in, producer):
     posts, receiver, port = [], web.Application(), free_port()
 

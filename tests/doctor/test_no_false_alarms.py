@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from tests.doctor.conftest import PATIENCE_SECONDS
 from tests.support.queues import wait_for_queue
 from tests.support.waiting import wait_until
@@ -10,6 +12,7 @@ from tests.support.waiting import wait_until
 LONG_ENOUGH_SECONDS = 3.5
 
 
+@pytest.mark.long_on_rabbitmq
 async def test_ordinary_life_has_no_finding(broker_url, clinic, start_worker, producer, tmp_path):
     doctor, app = await clinic(broker_url), producer(broker_url)
     gate, shut = tmp_path / "gate", tmp_path / "shut"
@@ -76,6 +79,7 @@ async def test_ordinary_life_has_no_finding(broker_url, clinic, start_worker, pr
     assert doctor.ever == {}
 
 
+@pytest.mark.chaos
 async def test_neither_a_restart_of_the_only_worker_nor_stopped_ingest_is_a_finding(
     redis_url, clinic, start_worker, producer
 ):

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from click.testing import CliRunner
 
 from queuescope.cli.main import cli
@@ -39,6 +40,7 @@ async def together(*stories):
             group.create_task(story)
 
 
+@pytest.mark.long_on_rabbitmq
 async def test_starvation_is_named_and_its_fixes_end_it(
     broker_url, clinic, start_worker, producer, control, tmp_path
 ):
@@ -96,6 +98,7 @@ async def test_starvation_is_named_and_its_fixes_end_it(
     assert {finding["worker"] for finding in doctor.ever.values()} <= {"a@test", None}
 
 
+@pytest.mark.long_on_rabbitmq
 async def test_absent_stalled_hoarding_and_mute_workers(broker_url, clinic, start_worker, producer, control):
     doctor = await clinic(broker_url, task_queues=["unserved"])
     app = producer(broker_url)

@@ -137,6 +137,7 @@ async def test_the_buffer_can_be_removed(broker_url, stack, database, name, requ
 
 
 @pytest.mark.rabbitmq
+@pytest.mark.chaos
 async def test_a_restart_that_no_replica_saw_is_a_gap(start_process, stack, database):
     rabbit = await start_process(RabbitServer())
     url = await asyncio.to_thread(rabbit.create_vhost)

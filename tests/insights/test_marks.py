@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from queuescope.api.features.insights.marks import list_marks
 from queuescope.sampler.jobs.restarts import mark_restarts
 from queuescope.sampler.jobs.retention import prune
@@ -45,6 +47,7 @@ async def test_a_larger_fleet_is_no_restart_and_a_deleted_mark_stays_away(databa
     assert await labels(database) == []
 
 
+@pytest.mark.chaos
 async def test_a_real_worker_that_is_replaced_is_marked(redis_url, stack, database, start_worker):
     await stack(redis_url, ("ingest", "sampler"))
 

@@ -34,6 +34,7 @@ async def count_orders(database):
     return [await database.fetchval(f"SELECT count(*) FROM {table}") for table in STANDING_ORDERS]
 
 
+@pytest.mark.long_on_rabbitmq
 async def test_a_dump_is_a_copy_until_it_replaces_its_original_and_detach_leaves_nothing(
     broker_url, database, database_url, empty_database_url, stack, start_worker, producer
 ):

@@ -14,6 +14,7 @@ from tests.support.waiting import wait_until
 chaos = pytest.mark.chaos
 
 
+@pytest.mark.long_on_rabbitmq
 async def test_give_back_run_now_and_a_start_during_a_pause(
     broker_url, stack, start_worker, producer, tmp_path
 ):

@@ -4,6 +4,8 @@ import asyncio
 import time
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from queuescope.sampler import oldest
 from tests.support.events import publish, sent
 from tests.support.queues import read_queue, wait_for_queue
@@ -45,6 +47,7 @@ async def test_prefetched_work_is_counted(broker_url, stack, start_worker, produ
     assert (await api.get("/api/queues/celery/backlog"))["outstanding"] == 0
 
 
+@pytest.mark.long_on_rabbitmq
 async def test_a_silent_worker_is_unknown_not_idle(broker_url, stack, start_worker, producer, tmp_path):
     api = await stack(broker_url)
     worker = await start_worker(broker_url, pool="solo")

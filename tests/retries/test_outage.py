@@ -7,6 +7,7 @@ from collections import namedtuple
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import pytest
 from celery import chain, chord
 from redis import Redis
 
@@ -162,6 +163,7 @@ async def test_without_the_plugin_arguments_come_from_the_backend_or_the_text(
         assert again == original
 
 
+@pytest.mark.long_on_rabbitmq
 async def test_notes_progress_a_lost_task_and_sending(
     broker_url, stack, start_worker, producer, database, tmp_path
 ):
@@ -171,11 +173,9 @@ async def test_notes_progress_a_lost_task_and_sending(
     async def seen(task_id, **wanted):
         async def look():
             status, found = await queuescope.request("GET", f"/api/tasks/{task_id}")
-            return (
-                status == 200
-                and all(found[name] and want in (..., found[name]) for name, want in wanted.items())
-                and found
-            )
+            assert status == 200, found
+            assert all(found[name] and want in (..., found[name]) for name, want in wanted.items()), found
+            return found
 
         return await wait_until(look)
 

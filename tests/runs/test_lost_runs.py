@@ -45,6 +45,7 @@ async def wait_for_running(api, *workers):
     await wait_until(listed, timeout=60)
 
 
+@pytest.mark.long_on_rabbitmq
 async def test_only_a_proven_death_makes_a_run_lost(broker_url, stack, start_worker, producer, tmp_path):
     api = await stack(broker_url, worker_silence_seconds=SILENCE_SECONDS)
     workers = doomed, leaving, solo, mute = await asyncio.gather(
@@ -100,6 +101,7 @@ async def test_only_a_proven_death_makes_a_run_lost(broker_url, stack, start_wor
     await wait_for_statuses(api, {finishing: "succeeded", busy: "succeeded"})
 
 
+@pytest.mark.chaos
 async def test_a_worker_that_restarts_under_its_name_has_died_unless_it_said_goodbye(
     redis_url, stack, start_worker, producer, tmp_path
 ):

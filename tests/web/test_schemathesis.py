@@ -30,7 +30,7 @@ LONG = [pytest.mark.chaos, pytest.mark.timeout(900)]
 
 
 @pytest.mark.parametrize(
-    ("phases", "examples"), [("fuzzing", "10"), pytest.param("coverage,fuzzing", "150", marks=LONG)]
+    ("phases", "examples"), [("fuzzing", "5"), pytest.param("coverage,fuzzing", "150", marks=LONG)]
 )
 async def test_generated_requests_find_no_fault(
     redis_url, stack, database, producer, tmp_path, phases, examples

@@ -3,6 +3,8 @@
 import asyncio
 from urllib.parse import quote
 
+import pytest
+
 from tests.support.waiting import wait_until
 
 
@@ -59,6 +61,7 @@ async def test_events_and_a_rate_limit_reach_later_workers_and_lifting_restores_
     assert "Traceback" not in first.log + later.log
 
 
+@pytest.mark.long_on_rabbitmq
 async def test_one_worker_takes_and_drops_a_queue_scales_and_shuts_down(
     broker_url, stack, start_worker, producer, tmp_path
 ):
