@@ -147,6 +147,7 @@ async def test_a_mistake_ends_it_with_one_clear_message(start_process, redis_ser
     assert len(up.log.splitlines()) == 1
 
 
+@pytest.mark.chaos
 async def test_the_demo_has_trouble_to_find_and_leaves_nothing(start_service):
     demo = await start_service("demo")
     assert await signs_in(demo, await printed_sign_in(demo))

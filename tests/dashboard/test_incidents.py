@@ -3,6 +3,7 @@
 import asyncio
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from tests.support.backlog import Backlog
@@ -72,6 +73,7 @@ async def test_a_runaway_task_is_found_removed_and_put_back(redis_server, stack,
     ada.forgive(400)
 
 
+@pytest.mark.chaos
 async def test_an_operator_cancels_restores_pauses_and_grows(
     redis_server, stack, signed_in, start_worker, producer, tmp_path
 ):

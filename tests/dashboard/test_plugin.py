@@ -2,12 +2,14 @@
 
 import asyncio
 
+import pytest
 from playwright.async_api import expect
 
 from tests.plugin.wire import worker_state
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.chaos
 async def test_run_now_and_give_back(redis_url, stack, start_worker, producer, signed_in, unshared, tmp_path):
     app = producer(redis_url)
     queuescope, worker = await asyncio.gather(stack(redis_url), start_worker(redis_url, plugin=True))

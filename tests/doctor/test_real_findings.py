@@ -193,6 +193,7 @@ async def test_absent_stalled_hoarding_and_mute_workers(broker_url, clinic, star
     ]
 
 
+@pytest.mark.chaos
 async def test_mixed_runtimes_clear_once_the_long_task_is_routed_away(
     broker_url, clinic, start_worker, producer
 ):
@@ -267,6 +268,7 @@ async def test_an_eta_beyond_the_timeout_is_flagged_before_its_duplicate(
     await doctor.cleared("eta_beyond_visibility_timeout")
 
 
+@pytest.mark.chaos
 async def test_queuescope_is_told_when_its_own_options_differ(redis_url, database_url, clinic, start_worker):
     prefix = {"global_keyprefix": "shop-"}
     doctor, worker = await asyncio.gather(

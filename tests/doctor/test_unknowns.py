@@ -28,6 +28,7 @@ async def test_what_cannot_be_seen_is_unknown(redis_server, tcp_proxy, clinic, s
 
     distant = producer(url).send_task("tasks.add", (1, 2), countdown=7200).id
     await doctor.raised("eta_beyond_visibility_timeout")
+    await wait_until(lambda: api.get(f"/api/tasks/{distant}"))
     await api.post(f"/api/tasks/{distant}/cancel", {})
     await doctor.cleared("eta_beyond_visibility_timeout")
 

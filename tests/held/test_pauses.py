@@ -21,6 +21,7 @@ async def consumers(broker, queue, workers):
     return consumers_of(queue, reports)
 
 
+@pytest.mark.long_on_rabbitmq
 async def test_a_pause_stops_late_workers_too_and_resume_starts_exactly_the_stopped(
     broker_url, stack, start_worker, producer, database, tmp_path
 ):

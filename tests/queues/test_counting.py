@@ -12,6 +12,7 @@ from tests.support.queues import read_queue, wait_for_queue
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.long_on_rabbitmq
 async def test_prefetched_work_is_counted(broker_url, stack, start_worker, producer, tmp_path):
     api = await stack(broker_url)
     worker = await start_worker(broker_url, concurrency=2)
@@ -68,6 +69,7 @@ async def test_a_silent_worker_is_unknown_not_idle(broker_url, stack, start_work
     await wait_for_queue(api, "celery", running=0)
 
 
+@pytest.mark.long_on_rabbitmq
 async def test_a_queue_without_workers_survives_a_restart(broker_url, stack, start_worker, producer):
     api = await stack(broker_url, queue_sample_interval_seconds=0.5)
     app = producer(broker_url)

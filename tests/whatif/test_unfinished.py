@@ -2,9 +2,12 @@
 
 import re
 
+import pytest
+
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.chaos
 async def test_running_waiting_and_retried_work_is_replayed(
     redis_url, stack, start_worker, producer, tmp_path
 ):
