@@ -93,7 +93,8 @@ async def test_rabbitmq_is_looked_into_only_on_request(amqp_url, management_url,
 
     await wait_until(shows_the_message)
     assert "4711" not in await read(api, "/queue?name=celery&look=true", headers={"X-Refresh": "1"})
-    assert "Purge 1 message from celery?" in await read(api, "/queue/purge?name=celery", "POST")
+    sheet = await read(api, "/queue/purge?name=celery", "POST")
+    assert "Purge 1 message from celery?" in sheet and "sent after it begins" in sheet
     confirmed = {"confirmed": "true", "typed_name": "celery"}
     assert "Purged 1 message" in await read(api, "/queue/purge?name=celery", "POST", data=confirmed)
 

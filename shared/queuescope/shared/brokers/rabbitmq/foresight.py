@@ -20,6 +20,10 @@ _ROTATES = (
     "comes back in order. Meanwhile its depth dips, workers may run later messages first, and new messages "
     "may get ahead. If the API stops, the messages that are out wait until it runs again."
 )
+_TAKES_NEW = (
+    "RabbitMQ cannot tell old messages from new. With priorities, or with workers and producers both busy, "
+    "the purge may take some that are sent after it begins. Undo brings those back too."
+)
 _TTL = "The queue's message TTL starts again for each message that comes back."
 _QUORUM = (
     "If the API is stopped halfway, one batch returns to this quorum queue. That counts as a delivery, so a "
@@ -76,6 +80,7 @@ class Foresight:
                 raise Conflict(refused(refusal)) from None
         warnings = {
             _ROTATES: sends,
+            _TAKES_NEW: not sends,
             _TTL: sends and rules.has_ttl,
             _QUORUM: rules.kind == "quorum",
             _POLICY.format(queue=target or queue): (target or adding) and not receiving.is_complete,
