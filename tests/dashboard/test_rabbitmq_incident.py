@@ -5,8 +5,14 @@ import re
 import pytest
 from playwright.async_api import expect
 
+from tests.support.backlog import operate
 from tests.support.queues import wait_for_queue
 from tests.support.rabbit_backlog import RabbitBacklog
+
+_REFRESH = """() => new Promise((resolve) => {
+    document.addEventListener("page:refreshed", () => resolve(), { once: true });
+    document.dispatchEvent(new Event("page:changed"));
+})"""
 
 
 @pytest.mark.chaos
@@ -45,3 +51,22 @@ async def test_a_runaway_task_is_counted_removed_put_back_and_cancelled(amqp_url
     messages = backlog.drain()
     assert [each.headers["id"] for each in messages] == sent
     assert [each.headers["id"] for each in messages if not each.headers["expires"]] == sent[29::30]
+
+
+@pytest.mark.chaos
+async def test_a_look_outlasts_a_refresh_but_not_a_change(
+    amqp_url, management_url, stack, signed_in, producer
+):
+    settings = {"queue_browser_amqp": True, "rabbitmq_management_url": management_url}
+    api = await stack(amqp_url, services=["api"], **settings)
+    first, _ = RabbitBacklog(producer(amqp_url)).fill(["shop.sync"] * 2)
+    await wait_for_queue(api, "celery", depth=2)
+    ada = await signed_in(api, "/queue?name=celery&look=true")
+    messages = ada.page.locator("#messages")
+    await ada.page.evaluate(_REFRESH)
+    await expect(messages).to_contain_text(first)
+
+    await operate(api, f"/api/queues/celery/messages/{first}", "DELETE")
+    await ada.page.evaluate(_REFRESH)
+    await expect(messages).not_to_contain_text(first)
+    await expect(messages).to_contain_text("Look at the first messages")

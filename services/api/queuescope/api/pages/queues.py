@@ -87,9 +87,12 @@ async def queue_page(call: Call, request: web.Request, query: QueueView) -> web.
     latest = next(
         iter((await list_operations(call.context, OperationQuery(queue=name, limit=1))).items), None
     )
+    is_asked, disturbance = "X-Refresh" not in request.headers, broker.browse and broker.browse.disturbance
+    # A refresh never looks again. The page keeps what the look showed, until an operation outdates that.
+    is_look = query.look and is_asked and bool(disturbance)
     census, messages, chart, diagnosis = await asyncio.gather(
         _scan(call, latest, ("census", name), lambda: take_census(call.context, name)),
-        _messages(call, latest, query, is_asked="X-Refresh" not in request.headers),
+        _messages(call, latest, query, is_asked=is_asked, is_look=is_look),
         _chart(call, name, query),
         read_diagnosis(call.context),
     )
@@ -110,7 +113,9 @@ async def queue_page(call: Call, request: web.Request, query: QueueView) -> web.
         can_count=bool(broker.counting),
         can_search=bool(broker.browse),
         can_edit=bool(broker.edit),
-        disturbance=broker.browse and broker.browse.disturbance,
+        disturbance=disturbance,
+        is_look=is_look,
+        queue_version=f"{latest.operation_id} {latest.state}" if latest else "",
         keeps_empty_queues=broker.traits.keeps_empty_queues,
         reaches_workers=bool(broker.control),
         query=query,
@@ -133,17 +138,16 @@ async def _scan(
 
 
 async def _messages(
-    call: Call, latest: Operation | None, view: QueueView, *, is_asked: bool
-) -> Reading[MessagePage] | None:
+    call: Call, latest: Operation | None, view: QueueView, *, is_asked: bool, is_look: bool
+) -> Reading[MessagePage]:
     context = call.context
     wanted = MessageQuery(task_name=view.task_name, q=view.q, limit=view.limit, offset=view.offset)
     key, read = (
         ("messages", view.name, *wanted),
-        partial(list_messages, context, view.name, wanted, may_disturb=view.look),
+        partial(list_messages, context, view.name, wanted, may_disturb=is_look),
     )
-    if view.look and context.broker.browse and context.broker.browse.disturbance:
-        # A refresh never looks again. The page keeps what the look showed.
-        return await _look(read) if is_asked else None
+    if is_look:
+        return await _look(read)
     if wanted.task_name or wanted.q:
         if is_asked:
             outdate_page_reading(context, (key, latest and latest.operation_id))

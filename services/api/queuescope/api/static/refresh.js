@@ -11,10 +11,12 @@
   let paused = false;
   let updatedAt = new Date();
 
+  // What is marked to keep stays until the server gives it another version.
+  const isKept = (old, fresh) => old.matches?.("[data-keep]") && old.dataset.version === fresh.dataset.version;
   const callbacks = {
     beforeNodeRemoved: (old) => !old.matches?.(".problem"),
-    beforeNodeMorphed: (old) =>
-      !old.matches?.("[data-keep], input:not([type=hidden]), select, textarea, [data-selectable]:has(tbody :checked)"),
+    beforeNodeMorphed: (old, fresh) =>
+      !isKept(old, fresh) && !old.matches?.("input:not([type=hidden]), select, textarea, [data-selectable]:has(tbody :checked)"),
     beforeAttributeUpdated: (name, element) => !(name === "open" && element.matches("details")),
   };
 
