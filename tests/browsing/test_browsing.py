@@ -202,9 +202,9 @@ def test_the_quick_readers_agree_with_parsing(app, client):
         envelope, header = load_envelope(raw), parse_task_header(raw)
         assert identify(raw) == (header.task_id, header.task_name)
         shown = (header.task_id, header.task_name, *shown_arguments(envelope))
-        assert bool(Selector(q=q, show_args=True).select([raw])) == (
-            Search(q).matches_id(shown[0]) or any(map(Search(q).matches, shown[1:]))
-        )
+        is_match = Search(q).matches_id(shown[0]) or any(map(Search(q).matches, shown[1:]))
+        # An entry that follows a match is judged by a shorter way.
+        assert len(Selector(q=q, show_args=True).select([raw, raw])) == 2 * is_match
         envelope["headers"]["expires"] = expiry = past_expiry(task_id.encode(errors="replace").hex())
         envelope["properties"]["delivery_info"] = {"exchange": "", "routing_key": queue}
         assert json.loads(rerouted(expired(raw, expiry), queue)) == envelope

@@ -18,7 +18,7 @@ from queuescope.shared.brokers.ports.census import Counting
 from queuescope.shared.brokers.ports.control import Control
 from queuescope.shared.brokers.ports.edit import Edit
 from queuescope.shared.brokers.ports.events import Events
-from queuescope.shared.brokers.ports.identity import Identity
+from queuescope.shared.brokers.ports.identity import BrokerIdentity
 from queuescope.shared.brokers.ports.peek import Peek
 from queuescope.shared.brokers.ports.publish import Publish
 from queuescope.shared.brokers.ports.purge import Purge
@@ -57,7 +57,7 @@ class Broker(ABC):
     unsupported: str | None = None
     traits = Traits()
 
-    identity: Identity
+    identity: BrokerIdentity
     control: Control | Unsupported
     events: Events | Unsupported = Unsupported("Celery sends no events over this transport.")
     unacked: UnackedMessages | Unsupported = Unsupported(

@@ -12,7 +12,7 @@ from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import Conflict
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.brokers.ports.events import buffer_name
-from queuescope.shared.brokers.ports.identity import PRESENCE_LAPSE_SECONDS, Identity
+from queuescope.shared.brokers.ports.identity import PRESENCE_LAPSE_SECONDS, BrokerIdentity
 from queuescope.shared.installation.record import Installation, last_ingest_report
 
 COPY_NOTICE = (
@@ -24,7 +24,7 @@ _LOOK_SECONDS = 1
 _queries = load_queries(__file__, "copies")
 
 
-async def settle_origin(database: Database, identity: Identity) -> Installation:
+async def settle_origin(database: Database, identity: BrokerIdentity) -> Installation:
     """Makes the database a copy if it is one, and otherwise notes the server that it is on now."""
     ends = time.monotonic() + PRESENCE_LAPSE_SECONDS
     reported_at = await last_ingest_report(database)
@@ -42,7 +42,7 @@ async def settle_origin(database: Database, identity: Identity) -> Installation:
 
 
 async def _has_rival(
-    database: Database, identity: Identity, installation: Installation, reported_at: datetime | None
+    database: Database, identity: BrokerIdentity, installation: Installation, reported_at: datetime | None
 ) -> bool:
     if installation.noted_database_ids:
         return await identity.is_present(installation.id)
@@ -54,7 +54,7 @@ async def _has_rival(
     )
 
 
-async def is_running(installation_id: str, identity: Identity) -> bool:
+async def is_running(installation_id: str, identity: BrokerIdentity) -> bool:
     return (
         await identity.is_present(installation_id)
         or await identity.first_buffer(buffer_name(installation_id)) == "read"

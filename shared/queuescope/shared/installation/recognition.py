@@ -5,7 +5,7 @@ from enum import IntEnum
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import BrokerUnavailable, Conflict
 from queuescope.shared.brokers.ports.events import buffer_name
-from queuescope.shared.brokers.ports.identity import Identity, Server
+from queuescope.shared.brokers.ports.identity import BrokerIdentity, Server
 from queuescope.shared.installation.record import Installation, note_broker, renew_id
 
 # An event buffer goes after six hours unused, so until then its absence means something.
@@ -24,7 +24,7 @@ class Likeness(IntEnum):
     MARKED = 3
 
 
-async def recognise(installation: Installation, identity: Identity) -> Likeness:
+async def recognise(installation: Installation, identity: BrokerIdentity) -> Likeness:
     """Raises BrokerUnavailable when only the broker could tell, and it does not answer."""
     known = installation.broker_place
     if known is None:
@@ -48,7 +48,7 @@ async def recognise(installation: Installation, identity: Identity) -> Likeness:
     return Likeness.SAME_PLACE
 
 
-async def require_own_broker(installation: Installation, identity: Identity) -> Likeness:
+async def require_own_broker(installation: Installation, identity: BrokerIdentity) -> Likeness:
     if likeness := await recognise(installation, identity):
         return likeness
     known, found = installation.broker_place, identity.place
@@ -64,7 +64,7 @@ async def require_own_broker(installation: Installation, identity: Identity) -> 
     )
 
 
-async def accept_broker(database: Database, identity: Identity) -> None:
+async def accept_broker(database: Database, identity: BrokerIdentity) -> None:
     if await recognise(await Installation.load(database), identity) is Likeness.ANOTHER:
         # The old broker keeps its mark, and must not pass by it.
         await renew_id(database)
@@ -74,7 +74,7 @@ async def accept_broker(database: Database, identity: Identity) -> None:
     await identity.leave(installation.id)
 
 
-async def _recognise_by_buffer(installation: Installation, identity: Identity) -> Likeness:
+async def _recognise_by_buffer(installation: Installation, identity: BrokerIdentity) -> Likeness:
     unseen_seconds = installation.broker_unseen_seconds
     if unseen_seconds is None or unseen_seconds > _BUFFER_LASTS_SECONDS:
         return Likeness.UNCLAIMED

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from queuescope.shared.base.database import Connection, Database
 from queuescope.shared.base.resources import load_queries
-from queuescope.shared.brokers.ports.identity import Identity, Place
+from queuescope.shared.brokers.ports.identity import BrokerIdentity, Place
 
 _queries = load_queries(__file__, "record")
 
@@ -49,7 +49,7 @@ class Installation(BaseModel):
         await database.execute(_queries["note_database"], self.database_ids, self.database_started_at)
 
 
-async def note_broker(database: Database, identity: Identity) -> None:
+async def note_broker(database: Database, identity: BrokerIdentity) -> None:
     server = await identity.server()
     await database.execute(
         _queries["note_broker"], identity.place.model_dump(), server.names if server else ()

@@ -45,8 +45,13 @@ def new_message(
     parent_id: str | None = None,
 ) -> Envelope:
     """`texts` are what events and logs will show of the arguments."""
-    headers = {"lang": "py", "task": task_name, "id": task_id, "shadow": None, "eta": None, "expires": None}
-    headers_after: dict[str, Any] = {
+    headers = {
+        "lang": "py",
+        "task": task_name,
+        "id": task_id,
+        "shadow": None,
+        "eta": None,
+        "expires": None,
         "group": None,
         "group_index": None,
         "retries": 0,
@@ -62,7 +67,7 @@ def new_message(
         "body": _encoded([*arguments, workflow], content_type),
         "content-encoding": "utf-8" if content_type == JSON else "binary",
         "content-type": content_type,
-        "headers": headers | headers_after,
+        "headers": headers,
         "properties": {
             "correlation_id": task_id,
             "delivery_mode": 2,

@@ -107,8 +107,12 @@ def is_cancelled(raw: bytes) -> bool:
 
 def is_envelope_cancelled(envelope: Any) -> bool:
     with suppress(*UNREADABLE):
-        return bool(task_fields(envelope)["expires"].startswith(CANCEL_DAY))
+        return is_cancel_expiry(task_fields(envelope)["expires"])
     return False
+
+
+def is_cancel_expiry(expires: object) -> bool:
+    return isinstance(expires, str) and expires.startswith(CANCEL_DAY)
 
 
 def is_in_workflow(raw: bytes) -> bool | None:
@@ -160,6 +164,8 @@ class Selector:
         self._task_name = label(task_name) if task_name else None
         self.search = search = Search(q) if q else None
         self._literal = search.text.encode() if search and _LITERAL.fullmatch(search.text) else None
+        # The arguments that `q` last matched. In a flood they repeat, and need no masking again.
+        self._last_found: bytes | None = None
         self._task_ids = None if task_ids is None else {s for each in task_ids for s in spellings(each)}
         self._message_keys = None if message_ids is None else {int(each, 16) for each in message_ids}
         self._id_halves = {key >> 32 for key in self._message_keys or ()}
@@ -181,26 +187,33 @@ class Selector:
 
     def select(self, entries: list[bytes]) -> list[tuple[int, Identity]]:
         """The matches, each with its index."""
-        selected = []
+        selected, last_selected = [], -2
         for index, raw in enumerate(entries):
-            if self._literal and self._literal not in raw.lower() and _shows_only_its_headers(raw):
+            # Ruling an entry out by its bytes saves time, except amid a flood of matches.
+            if (
+                self._literal
+                and index > last_selected + 1
+                and self._literal not in raw.lower()
+                and _shows_only_its_headers(raw)
+            ):
                 continue
             if self._message_keys is not None and message_key(raw) not in self._message_keys:
                 continue
             identity = identify(raw)
             if (
                 self.admits(*identity)
-                and (not self.search or self._is_found(self.search, identity, raw=raw))
+                and (not self.search or self._is_found_in_entry(self.search, identity, raw))
                 and not (self.skips_cancelled and is_cancelled(raw))
             ):
                 selected.append((index, identity))
+                last_selected = index
         return selected
 
     def selects_envelope(self, identity: Identity, envelope: Any) -> bool:
         return (
             self.admits(*identity)
             and self._is_chosen(identity[0], envelope)
-            and (not self.search or self._is_found(self.search, identity, envelope=envelope))
+            and (not self.search or self._is_found(self.search, identity, envelope))
             and not (self.skips_cancelled and is_envelope_cancelled(envelope))
         )
 
@@ -221,20 +234,31 @@ class Selector:
         arguments = searchable_arguments(envelope, self.search) if self.show_args and task_name else ()
         return find_match(self.search, task_id, chain([("task_name", task_name)], arguments))
 
-    def _is_found(self, search: Search, identity: Identity, raw: bytes = b"", envelope: Any = None) -> bool:
-        task_id, task_name = identity
-        if search.matches_id(task_id) or search.matches(task_name or ""):
+    def _is_found(self, search: Search, identity: Identity, envelope: Any) -> bool:
+        return _is_named(search, identity) or self._is_in_arguments(search, identity, envelope)
+
+    def _is_found_in_entry(self, search: Search, identity: Identity, raw: bytes) -> bool:
+        """As `_is_found`, without parsing an entry whose arguments are plain and whole."""
+        if not (self.show_args and identity[1]):
+            return _is_named(search, identity)
+        usual = _USUAL_ARGUMENTS.match(raw, raw.find(_ARGUMENTS))
+        if not (self._literal and usual) or _SHORTENED in usual[0]:
+            return _is_named(search, identity) or self._is_in_arguments(search, identity, load_envelope(raw))
+        if self._last_found in (texts := usual.groups()):
             return True
-        if not (self.show_args and task_name):
-            return False
-        usual = _USUAL_ARGUMENTS.match(raw, raw.find(_ARGUMENTS)) if self._literal else None
-        if self._literal and usual and _SHORTENED not in usual[0]:
-            for part in usual.groups():
-                if self._literal in part.lower() and search.matches(displayable(part.decode())):
-                    return True
-            return False
-        texts = searchable_arguments(envelope or load_envelope(raw), search)
+        for text in texts:
+            if self._literal in text.lower() and search.matches(displayable(text.decode())):
+                self._last_found = text
+                return True
+        return _is_named(search, identity)
+
+    def _is_in_arguments(self, search: Search, identity: Identity, envelope: Any) -> bool:
+        texts = searchable_arguments(envelope, search) if self.show_args and identity[1] else ()
         return any(search.matches(text) for _, text in texts)
+
+
+def _is_named(search: Search, identity: Identity) -> bool:
+    return search.matches_id(identity[0]) or search.matches(identity[1] or "")
 
 
 def _shows_only_its_headers(raw: bytes) -> bool:

@@ -38,11 +38,6 @@ def past_expiry(token: str) -> str:
     ).isoformat()
 
 
-def is_cancel_expiry(expires: object) -> bool:
-    """Whether `past_expiry` made it."""
-    return isinstance(expires, str) and expires.startswith(CANCEL_DAY)
-
-
 def expired(raw: bytes, expiry: str) -> bytes | None:
     """Whichever worker takes an expired task revokes it, stores that result, and fails its chord.
 

@@ -1,6 +1,7 @@
 """Which queue a message goes to, and which queues a configuration names."""
 
 import re
+import secrets
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
@@ -22,6 +23,11 @@ class Binding(NamedTuple):
     kind: str
     routing_key: str
     queue: str
+
+
+def new_inbox_name() -> str:
+    """For a queue of our own that lasts a moment. Letters and digits only, so that no separator splits it."""
+    return f"queuescopereply{secrets.token_hex(8)}"
 
 
 def is_our_own(name: str) -> bool:

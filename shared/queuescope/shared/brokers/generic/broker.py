@@ -17,7 +17,7 @@ from queuescope.shared.brokers.base import CALL_SECONDS, CONNECT_SECONDS, Broker
 from queuescope.shared.brokers.counted_purge import PURGE_SECONDS
 from queuescope.shared.brokers.generic.purge import GenericPurge
 from queuescope.shared.brokers.ports.capability import Unsupported
-from queuescope.shared.brokers.ports.identity import Identity, Place, server_addresses
+from queuescope.shared.brokers.ports.identity import BrokerIdentity, Place, server_addresses
 
 Result = TypeVar("Result")
 _MISSING = Depth(0, exists=False, reason="The queue does not exist on the broker.")
@@ -26,7 +26,7 @@ _MISSING = Depth(0, exists=False, reason="The queue does not exist on the broker
 class GenericBroker(Broker):
     def __init__(self, address: BrokerAddress, settings: Settings) -> None:
         super().__init__(address, settings)
-        self.identity = Identity(_place(address, settings))
+        self.identity = BrokerIdentity(_place(address, settings))
         self.control = Unsupported(f"Workers cannot be reached over the {self.transport} transport.")
         self.purge = GenericPurge(self, self._remove_all)
         if self.transport in ("memory", "filesystem"):

@@ -39,7 +39,7 @@ class Server:
     uptime_seconds: float
 
 
-class Identity:
+class BrokerIdentity:
     """As it stands, for a transport that can keep no mark and is known by its place alone."""
 
     def __init__(self, place: Place) -> None:

@@ -1,7 +1,6 @@
 """Remote control over RabbitMQ."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -23,10 +22,10 @@ from queuescope.shared.brokers.ports.control import (
     StoredRevokes,
     starting_exchange,
 )
+from queuescope.shared.brokers.rabbitmq.inbox import listen_a_while, open_inbox
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.mingle import answer_hellos
 from queuescope.shared.brokers.rabbitmq.names import wire_name
-from queuescope.shared.brokers.rabbitmq.starting import hear_starting
 from queuescope.shared.protocol.messages import UNREADABLE, decode_body
 
 _MISSES_BEFORE_DECLARING = 2
@@ -45,7 +44,16 @@ class RabbitControl(Control):
         await answer_hellos(self._link, self._mailbox_name, revokes)
 
     async def hear_starting_workers(self, hear: Callable[[bytes], None]) -> None:
-        await hear_starting(self._link, wire_name(starting_exchange(self._namespace)), hear)
+        async def on_message(message: AbstractIncomingMessage) -> None:
+            hear(message.body)
+
+        exchange = wire_name(starting_exchange(self._namespace))
+        async with self._link.channel(None) as channel:
+            await channel.declare_exchange(exchange, ExchangeType.FANOUT, durable=True)
+            inbox = await open_inbox(channel, on_message)
+            await inbox.bind(exchange)
+            while True:
+                await listen_a_while(inbox)
 
     async def tell(self, command: Command) -> None:
         if not command.addresses_nobody:
@@ -81,10 +89,8 @@ class RabbitControl(Control):
             return answers
         async with self._link.channel(CALL_SECONDS + timeout_seconds) as channel:
             if mailbox := await self._mailbox(channel):
-                name = f"queuescopereply{secrets.token_hex(8)}"
-                inbox = await channel.declare_queue(name, exclusive=True, auto_delete=True)
-                await inbox.consume(on_reply, no_ack=True)
-                reply_to = {"exchange": "", "routing_key": name}
+                inbox = await open_inbox(channel, on_reply)
+                reply_to = {"exchange": "", "routing_key": inbox.name}
                 ends = time.monotonic() + timeout_seconds
                 while True:
                     for ticket, command in enumerate(commands):

@@ -19,8 +19,7 @@ from queuescope.shared.brokers.rabbitmq.records import (
 )
 from queuescope.shared.brokers.rabbitmq.rotation import Rotation, rotating
 from queuescope.shared.brokers.rabbitmq.wire import Refusal
-from queuescope.shared.protocol.entries import Identity, Selector
-from queuescope.shared.protocol.rewriting import is_cancel_expiry
+from queuescope.shared.protocol.entries import Identity, Selector, is_cancel_expiry
 
 
 class RabbitEdit(RabbitChanger, Edit):

@@ -8,53 +8,38 @@ import asyncio
 import struct
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
-from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
 from pamqp.header import ContentHeader
-from yarl import URL
 
+from queuescope.shared.brokers.rabbitmq.tap import (
+    BODY,
+    FRAME_START,
+    HEADER,
+    HEARTBEAT,
+    LONG,
+    METHOD,
+    READ_BYTES,
+    SocketTap,
+)
 from queuescope.shared.protocol.messages import UNREADABLE
 
 # (delivery tag, body, content type, compression)
 OnDelivery = Callable[[int, bytes, str | None, object], None]
 
-_FRAME_START = struct.Struct(">BHI")  # type, channel, size; a payload and one closing byte follow
-_LONG = struct.Struct(">Q")
-_METHOD, _HEADER, _BODY, _HEARTBEAT = 1, 2, 3, 8
 _BASIC_DELIVER = struct.pack(">HH", 60, 60)
-_READ_BYTES = 256 * 1024
 
 
-class DeliveryTap(TransportFactory):
+class DeliveryTap(SocketTap):
     """For a connection that has one consumer and never publishes."""
 
     def __init__(self, on_delivery: OnDelivery) -> None:
+        super().__init__()
         self._on_delivery = on_delivery
-        self._pump: asyncio.Task[None] | None = None
 
-    async def create(self, url: URL, **kwargs: Any) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        # A delivery tag means nothing on the next connection, so the last one must deliver no more.
-        self.stop()
-        plain = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
-        socket, writer = await plain.create(url, **kwargs)
-        driver = asyncio.StreamReader()
-        self._pump = asyncio.create_task(self._run(socket, driver))
-        return driver, writer
-
-    def stop(self) -> None:
-        if self._pump:
-            self._pump.cancel()
-
-    async def _run(self, socket: asyncio.StreamReader, driver: asyncio.StreamReader) -> None:
+    async def _read(self, socket: asyncio.StreamReader, driver: asyncio.StreamReader) -> None:
         splitter = FrameSplitter(self._on_delivery, driver.feed_data)
-        try:
-            while data := await socket.read(_READ_BYTES):
-                splitter.feed(data)
-        except Exception as error:
-            driver.set_exception(error)
-        finally:
-            driver.feed_eof()
+        while data := await socket.read(READ_BYTES):
+            splitter.feed(data)
 
 
 class FrameSplitter:
@@ -69,26 +54,26 @@ class FrameSplitter:
     def feed(self, data: bytes) -> None:
         data = self._unread + data
         start, size = 0, len(data)
-        while start + _FRAME_START.size <= size:
-            kind, _, length = _FRAME_START.unpack_from(data, start)
-            payload = start + _FRAME_START.size
+        while start + FRAME_START.size <= size:
+            kind, _, length = FRAME_START.unpack_from(data, start)
+            payload = start + FRAME_START.size
             end = payload + length
-            if kind > _HEARTBEAT:
+            if kind > HEARTBEAT:
                 raise ConnectionError("the server does not speak AMQP 0-9-1")
             if end >= size:
                 break
-            if kind == _BODY:
+            if kind == BODY:
                 self._pieces.append(data[payload:end])
                 self._bytes_left -= length
-            elif kind == _HEADER:
-                (self._bytes_left,) = _LONG.unpack_from(data, payload + 4)
+            elif kind == HEADER:
+                (self._bytes_left,) = LONG.unpack_from(data, payload + 4)
                 self._format = _body_format(data[payload + 12 : end])
-            elif kind == _METHOD and data.startswith(_BASIC_DELIVER, payload):
+            elif kind == METHOD and data.startswith(_BASIC_DELIVER, payload):
                 # The tag follows the consumer's name, which starts with its length.
-                (self._tag,) = _LONG.unpack_from(data, payload + 5 + data[payload + 4])
+                (self._tag,) = LONG.unpack_from(data, payload + 5 + data[payload + 4])
             else:
                 self._on_other_frame(data[start : end + 1])
-            if _HEADER <= kind <= _BODY and not self._bytes_left:
+            if HEADER <= kind <= BODY and not self._bytes_left:
                 self._on_delivery(self._tag, b"".join(self._pieces), *self._format)
                 self._pieces.clear()
             start = end + 1

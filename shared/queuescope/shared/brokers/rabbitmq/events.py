@@ -1,7 +1,5 @@
 """The events capability on RabbitMQ."""
 
-import asyncio
-import secrets
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
@@ -11,6 +9,7 @@ from aio_pika.abc import AbstractIncomingMessage
 from queuescope.shared.brokers.ports.events import Batch, EventSource, Intake, Keep, Lane, lane_exchange
 from queuescope.shared.brokers.rabbitmq.event_queues import EventQueues, lane_queue
 from queuescope.shared.brokers.rabbitmq.event_source import RabbitSource
+from queuescope.shared.brokers.rabbitmq.inbox import listen_a_while, open_inbox
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.names import wire_name
 from queuescope.shared.brokers.rabbitmq.plugin_lanes import hear_lane
@@ -19,7 +18,6 @@ from queuescope.shared.protocol.messages import UNREADABLE, decode_body
 
 # Deleting a full queue takes RabbitMQ a while.
 _REMOVE_SECONDS = 30
-_CHECK_SECONDS = 5
 
 
 class RabbitEvents:
@@ -41,13 +39,10 @@ class RabbitEvents:
             exchange = await channel.declare_exchange(
                 wire_name(self._exchange), ExchangeType.TOPIC, durable=True
             )
-            name = f"queuescopereply{secrets.token_hex(8)}"
-            inbox = await channel.declare_queue(name, exclusive=True, auto_delete=True)
+            inbox = await open_inbox(channel, on_event)
             await inbox.bind(exchange, ONLINE_ROUTING_KEY)
-            await inbox.consume(on_event, no_ack=True)
             while True:
-                await asyncio.sleep(_CHECK_SECONDS)
-                await channel.get_queue(name)  # raises once the channel is closed
+                await listen_a_while(inbox)
 
     async def hear_plugin(self, buffer: str, lane: Lane, keep: Keep) -> None:
         await hear_lane(self._link.address, lane_exchange(self._exchange, lane), buffer, lane, keep)

@@ -9,15 +9,15 @@ from aiormq.exceptions import ChannelLockedResource, ChannelNotFoundEntity
 
 from queuescope.shared.brokers.ports.identity import (
     MARK_PREFIX,
+    BrokerIdentity,
     BufferState,
-    Identity,
     Place,
     server_addresses,
 )
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 
 
-class RabbitIdentity(Identity):
+class RabbitIdentity(BrokerIdentity):
     def __init__(self, link: RabbitLink) -> None:
         """The link must be its own, since leaving closes it."""
         self._link = link

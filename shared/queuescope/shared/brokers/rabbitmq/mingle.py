@@ -5,7 +5,6 @@ consuming. But just before that, it says hello to its peers and adopts the revok
 """
 
 import asyncio
-import secrets
 from contextlib import suppress
 
 import orjson
@@ -17,10 +16,10 @@ from aiormq.exceptions import ChannelAccessRefused
 from queuescope.shared.base.errors import DatabaseUnavailable
 from queuescope.shared.base.masking import describe_error
 from queuescope.shared.brokers.ports.control import StoredRevokes
+from queuescope.shared.brokers.rabbitmq.inbox import listen_a_while, open_inbox
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.protocol.messages import UNREADABLE, load_json
 
-_CHECK_SECONDS = 5
 _REFUSED_SECONDS = 600
 
 _log = structlog.get_logger()
@@ -58,10 +57,7 @@ async def _listen(revokes: StoredRevokes, channel: AbstractChannel, mailbox: str
 
     # As kombu declares it, in case no worker has connected since the broker started.
     await channel.declare_exchange(mailbox, ExchangeType.FANOUT)
-    name = f"queuescopereply{secrets.token_hex(8)}"
-    inbox = await channel.declare_queue(name, exclusive=True, auto_delete=True)
+    inbox = await open_inbox(channel, on_command)
     await inbox.bind(mailbox)
-    await inbox.consume(on_command, no_ack=True)
     while await revokes.exist():
-        await asyncio.sleep(_CHECK_SECONDS)
-        await channel.get_queue(name)  # raises once the channel is closed
+        await listen_a_while(inbox)

@@ -12,30 +12,34 @@ from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
 import pamqp.frame
-from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
 from pamqp.base import Frame
 from pamqp.commands import Basic, Channel, Queue
-from yarl import URL
 
 from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.names import wire_name
 from queuescope.shared.brokers.rabbitmq.records import RawMessage
+from queuescope.shared.brokers.rabbitmq.tap import (
+    BODY,
+    FRAME_START,
+    HEADER,
+    HEARTBEAT,
+    LONG,
+    METHOD,
+    READ_BYTES,
+    SocketTap,
+)
 
 NOT_FOUND, LOCKED = 404, 405
 
 _CHANNEL = 1
-_METHOD, _HEADER, _BODY, _HEARTBEAT = 1, 2, 3, 8
-_FRAME_START = struct.Struct(">BHI")  # type, channel, size
-_HEADER_START = struct.Struct(">BHIHHQ")  # the same, then class, weight and the body's size
-_LONG = struct.Struct(">Q")
+_HEADER_START = struct.Struct(">BHIHHQ")  # a frame's start, then class, weight and the body's size
 _END = b"\xce"
-_A_HEARTBEAT = _FRAME_START.pack(_HEARTBEAT, 0, 0) + _END
+_A_HEARTBEAT = FRAME_START.pack(HEARTBEAT, 0, 0) + _END
 _RETURN, _DELIVER, _GET_OK, _GET_EMPTY = (struct.pack(">HH", 60, method) for method in (50, 60, 71, 72))
 _DECLARE_OK = struct.pack(">HH", 50, 11)
 # Every server takes frames of 4,096 bytes.
 _BODY_PIECE_BYTES = 4088
-_READ_BYTES = 256 * 1024
 
 
 class Refusal(Exception):
@@ -52,8 +56,9 @@ class Delivery(NamedTuple):
     message: RawMessage
 
 
-class Wire(TransportFactory):
+class Wire(SocketTap):
     def __init__(self) -> None:
+        super().__init__()
         self.deliveries: list[Delivery] = []
         # Gets that found the queue empty, and published messages that reached no queue.
         self.empty_gets = self.returned = 0
@@ -61,25 +66,11 @@ class Wire(TransportFactory):
         self._replies: deque[Frame] = deque()
         self._failure: Exception | None = None
         self._news = asyncio.Event()
-        self._writer: asyncio.StreamWriter | None = None
-        self._pump: asyncio.Task[None] | None = None
         # The message that is arriving. A returned one has the tag 0.
         self._tag = self._bytes_left = 0
         self._is_redelivered = False
         self._properties = b""
         self._pieces: list[bytes] = []
-
-    async def create(self, url: URL, **kwargs: Any) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        self.stop()
-        plain = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
-        socket, self._writer = await plain.create(url, **kwargs)
-        driver, self._failure = asyncio.StreamReader(), None
-        self._pump = asyncio.create_task(self._read(socket, driver))
-        return driver, self._writer
-
-    def stop(self) -> None:
-        if self._pump:
-            self._pump.cancel()
 
     async def call(self, method: Frame) -> Any:
         if not self.is_open:
@@ -98,11 +89,11 @@ class Wire(TransportFactory):
         method = pamqp.frame.marshal(Basic.Publish(routing_key=wire_name(queue), mandatory=True), _CHANNEL)
         frames: list[bytes] = []
         for properties, body in messages:
-            header = _HEADER_START.pack(_HEADER, _CHANNEL, 12 + len(properties), 60, 0, len(body))
+            header = _HEADER_START.pack(HEADER, _CHANNEL, 12 + len(properties), 60, 0, len(body))
             frames += (method, header, properties, _END)
             for start in range(0, len(body), _BODY_PIECE_BYTES):
                 piece = body[start : start + _BODY_PIECE_BYTES]
-                frames += (_FRAME_START.pack(_BODY, _CHANNEL, len(piece)), piece, _END)
+                frames += (FRAME_START.pack(BODY, _CHANNEL, len(piece)), piece, _END)
         self._write(b"".join(frames))
 
     async def wait(self) -> None:
@@ -121,38 +112,36 @@ class Wire(TransportFactory):
         self._writer.write(frames)
 
     async def _read(self, socket: asyncio.StreamReader, driver: asyncio.StreamReader) -> None:
-        unread = b""
+        unread, self._failure = b"", None
         try:
-            while data := await socket.read(_READ_BYTES):
+            while data := await socket.read(READ_BYTES):
                 unread = self._split(unread + data, driver)
                 if self.is_open:
                     # RabbitMQ sends none while it is busy sending, and the driver would give it up for dead.
                     driver.feed_data(_A_HEARTBEAT)
                 self._news.set()
-        except Exception as error:
-            driver.set_exception(error)
-        self._failure = ConnectionError("the connection was lost")
-        self._news.set()
-        driver.feed_eof()
+        finally:
+            self._failure = ConnectionError("the connection was lost")
+            self._news.set()
 
     def _split(self, data: bytes, driver: asyncio.StreamReader) -> bytes:
         """Returns the unfinished frame at the end."""
         start, size = 0, len(data)
-        while start + _FRAME_START.size <= size:
-            kind, channel, length = _FRAME_START.unpack_from(data, start)
-            payload = start + _FRAME_START.size
+        while start + FRAME_START.size <= size:
+            kind, channel, length = FRAME_START.unpack_from(data, start)
+            payload = start + FRAME_START.size
             end = payload + length
-            if kind > _HEARTBEAT:
+            if kind > HEARTBEAT:
                 raise ConnectionError("the server does not speak AMQP 0-9-1")
             if end >= size:
                 break
             if channel != _CHANNEL:
                 driver.feed_data(data[start : end + 1])
-            elif kind == _METHOD:
+            elif kind == METHOD:
                 self._on_method(data[start : end + 1])
             else:
-                if kind == _HEADER:
-                    (self._bytes_left,) = _LONG.unpack_from(data, payload + 4)
+                if kind == HEADER:
+                    (self._bytes_left,) = LONG.unpack_from(data, payload + 4)
                     self._properties, self._pieces = data[payload + 12 : end], []
                 else:
                     self._bytes_left -= length
@@ -168,7 +157,7 @@ class Wire(TransportFactory):
         if name in (_GET_OK, _DELIVER):
             # A consumer's name, which starts with its length, comes before the tag.
             at = 11 if name == _GET_OK else 12 + frame[11]
-            (self._tag,) = _LONG.unpack_from(frame, at)
+            (self._tag,) = LONG.unpack_from(frame, at)
             self._is_redelivered = bool(frame[at + 8])
         elif name == _GET_EMPTY:
             self.empty_gets += 1

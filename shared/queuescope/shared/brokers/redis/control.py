@@ -1,7 +1,6 @@
 """Remote control over Redis. Everything that it writes expires, even if this process is killed."""
 
 import asyncio
-import secrets
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -24,13 +23,9 @@ from queuescope.shared.brokers.redis.fanout import hear_fanout
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.layout import RedisLayout, split_binding
 from queuescope.shared.protocol.messages import UNREADABLE, decode_envelope_body, load_json
+from queuescope.shared.protocol.routing import new_inbox_name
 
 _KEY_SECONDS = 30
-
-
-def _private_name() -> str:
-    # Letters and digits only, so that no worker's separator can split it.
-    return f"queuescopereply{secrets.token_hex(8)}"
 
 
 class RedisControl(Control):
@@ -40,22 +35,21 @@ class RedisControl(Control):
         self._namespace = namespace
         self._mailbox = f"{namespace}.pidbox"
         # A binding on Celery's own reply exchange could not expire, and a wrong one would break other callers.
-        self._reply_exchange = _private_name()
+        self._reply_exchange = new_inbox_name()
 
     async def hear_starting_workers(self, hear: Callable[[bytes], None]) -> None:
         await hear_fanout(self._keys, starting_exchange(self._namespace), hear)
 
     async def tell(self, command: Command) -> None:
-        await self._publish(self._keys.layout, command)
+        await self._publish(command)
 
-    async def _publish(self, layout: RedisLayout, command: Command, **reply_fields: Any) -> int:
+    async def _publish(self, command: Command, **reply_fields: Any) -> int:
         """Returns how many connections heard it."""
         listeners = 0
         for spoken in self.in_dialect(command):
             envelope = self._envelope(spoken.encode(**reply_fields))
             async with self._link.attempt() as client:
-                sentinel = self._link.address.transport == "sentinel"
-                channels = layout.fanout_channels(self._mailbox, self._link.db, sentinel=sentinel)
+                channels = self._keys.fanout_channels(self._mailbox)
                 listeners = sum([await client.publish(channel, envelope) for channel in channels])
         return listeners
 
@@ -82,29 +76,24 @@ class RedisControl(Control):
         answers = [Replies() for _ in commands]
         if all(command.addresses_nobody for command in commands):
             return answers
-        layout = self._keys.layout
-        async with self._inbox(layout, timeout_seconds) as (inbox, reply_to):
+        async with self._inbox(timeout_seconds) as (inbox, reply_to):
             for ticket, (command, replies) in enumerate(zip(commands, answers, strict=True)):
-                replies.listeners = await self._publish(
-                    layout, command, ticket=str(ticket), reply_to=reply_to
-                )
+                replies.listeners = await self._publish(command, ticket=str(ticket), reply_to=reply_to)
             await self._collect(inbox, commands, answers, timeout_seconds)
         return answers
 
     async def insist(self, command: Command, timeout_seconds: float) -> Replies:
-        layout, replies, ends = self._keys.layout, Replies(), time.monotonic() + timeout_seconds
-        async with self._inbox(layout, timeout_seconds) as (inbox, reply_to):
+        replies, ends = Replies(), time.monotonic() + timeout_seconds
+        async with self._inbox(timeout_seconds) as (inbox, reply_to):
             while not (replies.by_worker or replies.unreadable) and time.monotonic() < ends:
-                await self._publish(layout, command, ticket="0", reply_to=reply_to)
+                await self._publish(command, ticket="0", reply_to=reply_to)
                 await self._collect(inbox, [command], [replies], INSIST_SECONDS)
         return replies
 
     @asynccontextmanager
-    async def _inbox(
-        self, layout: RedisLayout, timeout_seconds: float
-    ) -> AsyncIterator[tuple[str, dict[str, str]]]:
+    async def _inbox(self, timeout_seconds: float) -> AsyncIterator[tuple[str, dict[str, str]]]:
         """Yields a list's key, and the address at which workers reply into it."""
-        name = _private_name()
+        layout, name = self._keys.layout, new_inbox_name()
         inbox, table = layout.key(name), layout.binding_key(self._reply_exchange)
         members = await self._bindings_for(layout, name)
         seconds = _KEY_SECONDS + int(timeout_seconds)

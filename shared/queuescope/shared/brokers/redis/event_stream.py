@@ -9,6 +9,7 @@ from redis.exceptions import ResponseError
 from queuescope.shared.base.resources import load_script
 from queuescope.shared.brokers.base import CALL_SECONDS
 from queuescope.shared.brokers.redis.link import RedisLink
+from queuescope.shared.brokers.redis.results import UnknownScriptResult
 
 LEASE_SECONDS = 2.0
 _GROUP = "writers"
@@ -112,5 +113,5 @@ class EventStream:
 
 def _yes_or_no(result: object) -> bool:
     if result not in (0, 1):
-        raise ValueError(f"A script of the event stream returned {result!r}.")
+        raise UnknownScriptResult(result)
     return result == 1

@@ -10,7 +10,7 @@ from typing import Any
 from queuescope.shared.base.service import in_background
 from queuescope.shared.brokers.ports.events import BATCH_BYTES, BATCH_SECONDS, SILENCE_SECONDS
 from queuescope.shared.brokers.redis.layout import escape_glob
-from queuescope.shared.brokers.redis.link import RedisLink, take_connection
+from queuescope.shared.brokers.redis.link import RedisLink
 
 # A reply is [pmessage, pattern, channel, message] or [pong, what we sent].
 _CHANNEL, _MESSAGE, _PINGED_AT = 2, 3, 1
@@ -47,10 +47,7 @@ class Subscription:
     async def listen(self, deliver: Callable[[Segment], None]) -> None:
         """Delivers an empty segment once subscribed. Ends only by raising."""
         link = self._link
-        async with link.attempt() as client:
-            pool = client.connection_pool
-            connection = await take_connection(pool)
-        try:
+        async with link.own_connection() as connection:
             async with link.attempt():
                 await connection.send_command("PSUBSCRIBE", *(patterns := event_patterns(self._channels())))
                 for _ in patterns:
@@ -61,9 +58,6 @@ class Subscription:
                 in_background(self._keep_pinging(connection, silence)),
             ):
                 await self._read(connection, deliver)
-        finally:
-            await connection.disconnect(nowait=True)
-            await pool.release(connection)
 
     async def _keep_pinging(self, connection: Any, silence: asyncio.Timeout) -> None:
         # Counting ticks rather than seconds means that a pause of our own is not mistaken for silence.

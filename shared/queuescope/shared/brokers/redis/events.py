@@ -64,5 +64,4 @@ class RedisEvents:
             await bus.close()
 
     def _channels(self) -> Collection[str]:
-        sentinel = self._link.address.transport == "sentinel"
-        return self._keys.layout.fanout_channels(self._exchange, self._link.db, sentinel=sentinel)
+        return self._keys.fanout_channels(self._exchange)

@@ -11,12 +11,8 @@ _PING_SECONDS = 10
 
 async def hear_fanout(keys: RedisKeys, exchange: str, hear: Callable[[bytes], None]) -> None:
     """Ends when the connection has gone silent."""
-    link = keys.link
-    async with link.attempt(None) as client, client.pubsub() as listener:
-        channels = keys.layout.fanout_channels(
-            exchange, link.db, sentinel=link.address.transport == "sentinel"
-        )
-        await listener.psubscribe(*map(escape_glob, channels))
+    async with keys.link.attempt(None) as client, client.pubsub() as listener:
+        await listener.psubscribe(*map(escape_glob, keys.fanout_channels(exchange)))
         heard_at = time.monotonic()
         while time.monotonic() - heard_at < 3 * _PING_SECONDS:
             message = await listener.get_message(timeout=_PING_SECONDS)

@@ -6,8 +6,8 @@ from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.ports.identity import (
     MARK_PREFIX,
     PRESENCE_LAPSE_SECONDS,
+    BrokerIdentity,
     BufferState,
-    Identity,
     Place,
     Server,
     server_addresses,
@@ -18,7 +18,7 @@ _MARK_SECONDS = 90 * 86_400
 _PRESENCE_SECONDS = PRESENCE_LAPSE_SECONDS // 2
 
 
-class RedisIdentity(Identity):
+class RedisIdentity(BrokerIdentity):
     def __init__(self, keys: RedisKeys, settings: Settings) -> None:
         self._link = link = keys.link
         self._prefix = keys.layout.global_keyprefix

@@ -29,6 +29,11 @@ class RedisKeys:
     def seps_seen(self) -> set[str]:
         return self.discovery.seps
 
+    def fanout_channels(self, exchange: str) -> list[str]:
+        """Ask once connected: they name the database, which a failover URL may change."""
+        is_sentinel = self.link.address.transport == "sentinel"
+        return self.layout.fanout_channels(exchange, self.link.db, sentinel=is_sentinel)
+
     def lists(self, queue: str) -> list[PriorityList]:
         """The queue's lists in the order in which workers empty them, with the key prefix.
 

@@ -33,8 +33,7 @@ _UNANNOUNCED = (
 )
 
 
-async def take_connection(pool: Any) -> Any:
-    """A connection to keep, as a subscriber does. Give it back with `pool.release`."""
+async def _take_connection(pool: Any) -> Any:
     # Only redis-py 5.2 wants a command's name, and later releases warn of one.
     name = inspect.signature(pool.get_connection).parameters.get("command_name")
     return await pool.get_connection(*(["PING"] if name and name.default is name.empty else []))
@@ -93,6 +92,18 @@ class RedisLink:
                     self._chosen = len(self._clients) == 1
                 raise
 
+    @asynccontextmanager
+    async def own_connection(self) -> AsyncIterator[Any]:
+        """For a subscriber. It is closed afterwards, so that no other caller gets it with the subscription."""
+        async with self.attempt() as client:
+            pool = client.connection_pool
+            connection = await _take_connection(pool)
+        try:
+            yield connection
+        finally:
+            await connection.disconnect(nowait=True)
+            await pool.release(connection)
+
     async def run(self, script: str, keys: Sequence[str | bytes], args: Sequence[Any] = ()) -> Any:
         """Runs a Lua script as one attempt."""
         async with self.attempt() as client:
@@ -119,7 +130,7 @@ class RedisLink:
 
     async def _check_role(self) -> None:
         async with self.attempt() as client:
-            connection = await take_connection(client.connection_pool)
+            connection = await _take_connection(client.connection_pool)
             try:
                 await self._guard.examine(connection)
             finally:

@@ -11,6 +11,7 @@ from queuescope.shared.base.resources import load_script
 from queuescope.shared.brokers.ports.publish import Outgoing, Refused, Sender
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.layout import RedisLayout
+from queuescope.shared.brokers.redis.results import UnknownScriptResult
 from queuescope.shared.protocol.composing import priority_of
 
 _PUBLISH = load_script(__file__, "publish")
@@ -55,8 +56,10 @@ class _Sender:
             lists[key].append(entry)
         arguments = [each for entries in lists.values() for each in (str(len(entries)), *entries)]
         result = await self.keys.link.run(_PUBLISH, [self.receipt, *lists], [number, *arguments])
-        if result not in (0, 1):
+        if result == b"WRONGTYPE":
             raise Refused("A Redis key with a queue's name is not a list.")
+        if result not in (0, 1):
+            raise UnknownScriptResult(result)
 
 
 def _entry(layout: RedisLayout, message: Outgoing) -> tuple[str, str]:

@@ -11,6 +11,7 @@ from queuescope.shared.brokers.base import CHUNK_BYTES
 from queuescope.shared.brokers.ports.unacked import Rewrite, Unacked, UnackedMessages
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.layout import RedisLayout
+from queuescope.shared.brokers.redis.results import UnknownScriptResult
 from queuescope.shared.protocol.entries import Selector
 from queuescope.shared.protocol.messages import UNREADABLE, load_json, read_task_header
 from queuescope.shared.protocol.redelivery import redelivered_message
@@ -20,7 +21,7 @@ _TAGS_PER_CALL = 1_000
 _REWRITES_PER_CALL = 500
 # A cancel rewrites a message, and may do so between the read and the script.
 _PUSH_ATTEMPTS = 3
-READ_FIELDS = load_script(__file__, "read_fields")
+_READ_FIELDS = load_script(__file__, "read_fields")
 _PUSH_BACK = load_script(__file__, "push_back")
 _REPLACE = load_script(__file__, "replace_unacked")
 
@@ -49,7 +50,7 @@ class RedisUnacked(UnackedMessages):
             position = 0
             while tags := unread[position : position + _TAGS_PER_CALL]:
                 values = await self._link.run(
-                    READ_FIELDS, [layout.key(layout.unacked_key)], [CHUNK_BYTES, *tags]
+                    _READ_FIELDS, [layout.key(layout.unacked_key)], [CHUNK_BYTES, *tags]
                 )
                 position += len(values)
                 for tag, raw in zip(tags, values, strict=False):
@@ -78,7 +79,7 @@ class RedisUnacked(UnackedMessages):
                 case b"changed":
                     continue
                 case unknown:
-                    raise ValueError(f"push_back.lua returned {unknown!r}.")
+                    raise UnknownScriptResult(unknown)
         raise Conflict("The message keeps being rewritten. Try again.")
 
     async def plan_expiries(
@@ -86,7 +87,7 @@ class RedisUnacked(UnackedMessages):
     ) -> AsyncIterator[list[Rewrite]]:
         position = 0
         while batch := tags[position : position + _REWRITES_PER_CALL]:
-            values = await self._link.run(READ_FIELDS, [self._hash_key], [CHUNK_BYTES, *batch])
+            values = await self._link.run(_READ_FIELDS, [self._hash_key], [CHUNK_BYTES, *batch])
             position += len(values)
             if rewrites := [
                 Rewrite(tag, value, changed)

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterable
 
 from queuescope.api.features.browsing.known_queues import known_queue
 from queuescope.api.features.browsing.models import (
@@ -20,7 +21,7 @@ from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.wording import counted
 from queuescope.shared.brokers.ports.browse import Scan, Waiting
 from queuescope.shared.brokers.ports.capability import Unsupported
-from queuescope.shared.brokers.ports.census import MOST_TASK_NAMES
+from queuescope.shared.brokers.ports.census import MOST_TASK_NAMES, NameCounts
 from queuescope.shared.protocol.entries import Selector, identify, is_cancelled
 from queuescope.shared.protocol.messages import moment
 
@@ -99,31 +100,28 @@ async def take_census(context: Context, queue: str) -> Census:
         return Census(supported=False, reason=browse.reason)
     if isinstance(browse.scanner, Unsupported):
         return await _census_of_runs(context, queue, browse.scanner)
-    counts: Counter[str | None] = Counter()
-    sizes: Counter[str | None] = Counter()
-    cancelled: Counter[str | None] = Counter()
+    counts = NameCounts()
     async with browse.scanner.scan(await known_queue(context, queue)) as scan:
         async for _, entries in scan.chunks():
             for raw in entries:
-                name = identify(raw)[1]
-                if name not in counts and len(counts) >= MOST_TASK_NAMES:
-                    name = "(other names)"
-                counts[name] += 1
-                sizes[name] += len(raw)
-                if is_cancelled(raw):
-                    cancelled[name] += 1
+                counts.add(identify(raw)[1], 1, len(raw), is_cancelled(raw))
     approximate = await _was_disturbed(context, queue, scan)
+    tasks = task_counts(counts.rows())
     return Census(
         source="broker",
         reason=_CHANGED if approximate else None,
         approximate=approximate,
-        total=counts.total(),
-        cancelled=cancelled.total(),
-        tasks=[
-            TaskCount(task_name=name, count=n, cancelled=cancelled[name], bytes=sizes[name])
-            for name, n in counts.most_common()
-        ],
+        total=sum(each.count for each in tasks),
+        cancelled=sum(each.cancelled for each in tasks),
+        tasks=tasks,
     )
+
+
+def task_counts(rows: Iterable[tuple[str | None, int, int, int]]) -> list[TaskCount]:
+    return [
+        TaskCount(task_name=name, count=count, bytes=size_bytes, cancelled=cancelled)
+        for name, count, size_bytes, cancelled in rows
+    ]
 
 
 async def _census_of_runs(context: Context, queue: str, no_scan: Unsupported) -> Census:

@@ -22,9 +22,14 @@ _MAY_REPEAT = (
     "The broker restarted, or refused a part of a batch, while this ran. No message is lost, but one batch of "
     "up to 1,000 may now exist twice."
 )
-_CHECK_SECONDS = 1
 _ROLLBACK = (
     "The broker has lost recent writes, as it does in a restart from a snapshot, a failover or an eviction."
+)
+_CHECK_SECONDS = 1
+# The columns that an `Operation` shows as they are.
+_COPIED = (
+    *("kind", "state", "phase", "queue", "target", "permanent", "username", "created_at", "finished_at"),
+    *("total", "undo_of", "undone_by"),
 )
 
 _queries = load_queries(__file__, "reports")
@@ -121,12 +126,6 @@ def describe(context: Context, row: Record) -> Operation:
 def _trash_has_expired(context: Context, row: Record) -> bool:
     hours = context.settings.trash_retention_hours
     return bool(hours and row["finished_at"] + timedelta(hours=hours) <= now())
-
-
-_COPIED = (
-    *("kind", "state", "phase", "queue", "target", "permanent", "username", "created_at", "finished_at"),
-    *("total", "undo_of", "undone_by"),
-)
 
 
 def _progress(row: Record) -> float:

@@ -62,7 +62,7 @@ async def _find_by_filter(
     context: Context, wanted: RunFilter, request: BulkCancel
 ) -> tuple[list[Record], Cancelled]:
     arguments = filter_arguments(context, wanted)
-    unfinished, found = (await context.database.fetch(matching_query(_queries["count"]), *arguments))[0]
+    [(unfinished, found)] = await context.database.fetch(matching_query(_queries["count"]), *arguments)
     _refuse_over_limit(unfinished, request)
     if unfinished > HIGHEST_LIMIT:
         return [], _counts(unfinished, found, 0, request)

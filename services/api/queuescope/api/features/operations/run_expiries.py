@@ -69,9 +69,9 @@ async def expire_messages(call: Call, runs: list[Record], answer: Cancelled, *, 
         await asyncio.wait(attempts, timeout=WAIT_SECONDS)
     # Again, for what workers took meanwhile.
     await _expire_unacked(context, runs, protected)
-    is_running, errors, rewritten = (await context.database.fetch(_queries["outcome"], answer.operation_ids))[
-        0
-    ]
+    [(is_running, errors, rewritten)] = await context.database.fetch(
+        _queries["outcome"], answer.operation_ids
+    )
     answer.operation_id = next(iter(answer.operation_ids), None)
     answer.best_effort = None if is_running else len(runs) - len(protected.union(rewritten))
     answer.warnings += errors

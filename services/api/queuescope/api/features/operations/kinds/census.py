@@ -2,7 +2,7 @@
 
 from asyncpg import Record
 
-from queuescope.api.features.browsing.models import TaskCount
+from queuescope.api.features.browsing.looking import task_counts
 from queuescope.api.features.operations.journal import Intent, Job
 from queuescope.api.features.operations.kinds.base import OperationKind
 from queuescope.api.features.operations.models import Operation
@@ -35,7 +35,4 @@ class CensusKind(OperationKind):
 
     def report(self, row: Record, operation: Operation) -> None:
         if row["state"] == "done":
-            operation.tasks = [
-                TaskCount(task_name=name, count=count, bytes=size_bytes, cancelled=cancelled)
-                for name, count, size_bytes, cancelled in row["census"]
-            ]
+            operation.tasks = task_counts(row["census"])
