@@ -23,9 +23,8 @@ async def test_a_ticked_message_goes_and_its_twins_stay(stack, amqp_url, managem
         return [each["message_id"] for each in (await api.get(MESSAGES))["messages"]]
 
     first, second, third, fourth = await look()
-    assert (await api.post(BULK, {"action": "delete", "message_ids": [third], "dry_run": True}))[
-        "matched"
-    ] == 1
+    preview = await api.post(BULK, {"action": "delete", "message_ids": [third], "dry_run": True})
+    assert preview["matched"] == 1
     removal = await operate(api, BULK, action="delete", message_ids=[third])
     assert await look() == [first, second, fourth] and len({first, second, third, fourth}) == 4
     await undo(api, removal)
@@ -49,7 +48,12 @@ async def test_a_cancel_reaches_what_a_worker_holds_without_events(
     await wait_for_queue(api, "celery", depth=4)
 
     wanted = {"action": "cancel", "filter": {"task_name": "tasks.block"}}
-    assert (await api.post(BULK, wanted | {"dry_run": True}))["held_cancelled"] == 2
+
+    async def counts_the_held():
+        """Only if the worker answers in time."""
+        return (await api.post(BULK, wanted | {"dry_run": True}))["held_cancelled"] == 2
+
+    await wait_until(counts_the_held)
     cancel = await operate(api, BULK, **wanted)
     assert (cancel["affected"], cancel["held_cancelled"]) == (2, 2)
     gate.touch()
@@ -63,6 +67,7 @@ async def test_a_moved_message_is_listed_last_and_keeps_its_age(stack, amqp_url,
     # The runs of these stay queued, as when a worker without events takes them.
     for _ in range(3):
         app.send_task("tasks.succeed")
+    await wait_for_queue(api, "celery", depth=3)
     RabbitBacklog(app).drain()
     new = app.send_task("tasks.succeed").id
     await wait_for_queue(api, "celery", depth=1, recorded_queued=4)
