@@ -12,6 +12,7 @@ import pytest
 from queuescope.api.features.operations import runner, shelf
 from queuescope.shared.base.errors import DatabaseUnavailable
 from queuescope.shared.brokers.rabbitmq import deliveries
+from queuescope.shared.brokers.rabbitmq.rotation import Rotation
 from tests.support.backlog import finished, operate, undo
 from tests.support.queues import wait_for_queue
 from tests.support.rabbit import RabbitServer
@@ -81,6 +82,26 @@ async def test_a_failing_database_cannot_use_up_a_delivery_limit(
     assert (purge["state"], purge["messages_removed"]) == ("failed", 2)
     await undo(api, purge)
     assert sorted(backlog.drain_ids()) == sorted(sent)
+
+
+async def test_messages_wait_for_a_queue_that_was_deleted_under_them(
+    stack, amqp_url, producer, hurried, monkeypatch
+):
+    api, app = await stack(amqp_url, services=["api"]), producer(amqp_url)
+    sent, send = RabbitBacklog(app).fill([GOOD, RUNAWAY] * 5), Rotation.send
+
+    async def send_while_it_is_gone(*arguments):
+        monkeypatch.setattr(Rotation, "send", send)
+        with app.connection_for_write() as connection:
+            connection.default_channel.queue_delete("celery")
+        try:
+            await send(*arguments)
+        finally:
+            RabbitBacklog(app)
+
+    monkeypatch.setattr(Rotation, "send", send_while_it_is_gone)
+    await operate(api, BULK, **DELETE)
+    assert RabbitBacklog(app).drain_ids() == sent[::2]
 
 
 async def begin(api, database, path, body):

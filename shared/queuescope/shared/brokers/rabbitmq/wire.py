@@ -7,7 +7,7 @@ for a deep queue. It still opens the connection, and keeps it alive.
 import asyncio
 import struct
 from collections import deque
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
@@ -84,11 +84,20 @@ class Wire(SocketTap):
     def send(self, method: Frame, times: int = 1) -> None:
         self._write(pamqp.frame.marshal(method, _CHANNEL) * times)
 
-    def publish(self, queue: str, messages: Iterable[RawMessage]) -> None:
+    def publish(self, queue: str, messages: Sequence[RawMessage]) -> None:
+        """If the queue is missing, `returned` goes up.
+
+        Only the first and the last message ask to be returned, since that costs a classic queue a sixth more.
+        A queue that is there for both, and yet not in between, was deleted with its messages anyway.
+        """
         # The routing key is a name too, and the default exchange hands the message to that queue.
-        method = pamqp.frame.marshal(Basic.Publish(routing_key=wire_name(queue), mandatory=True), _CHANNEL)
+        plain, returnable = (
+            pamqp.frame.marshal(Basic.Publish(routing_key=wire_name(queue), mandatory=each), _CHANNEL)
+            for each in (False, True)
+        )
         frames: list[bytes] = []
-        for properties, body in messages:
+        for at, (properties, body) in enumerate(messages):
+            method = plain if 0 < at < len(messages) - 1 else returnable
             header = _HEADER_START.pack(HEADER, _CHANNEL, 12 + len(properties), 60, 0, len(body))
             frames += (method, header, properties, _END)
             for start in range(0, len(body), _BODY_PIECE_BYTES):
