@@ -18,6 +18,8 @@ from queuescope.shared.protocol.redelivery import redelivered_message
 from queuescope.shared.protocol.rewriting import expired
 
 _TAGS_PER_CALL = 1_000
+# The whole index is scanned at every reading. One call holds Redis for a few milliseconds.
+_TAGS_PER_SCAN = 10_000
 _REWRITES_PER_CALL = 500
 # A cancel rewrites a message, and may do so between the read and the script.
 _PUSH_ATTEMPTS = 3
@@ -110,7 +112,7 @@ class RedisUnacked(UnackedMessages):
         while True:
             async with self._link.attempt() as client:
                 cursor, found = await client.zscan(
-                    layout.key(layout.unacked_index_key), cursor, count=_TAGS_PER_CALL
+                    layout.key(layout.unacked_index_key), cursor, count=_TAGS_PER_SCAN
                 )
             tags.update(found)
             if not cursor:
