@@ -6,6 +6,9 @@ import signal
 import kombu
 import pytest
 
+from queuescope.sampler.jobs import watcher
+from queuescope.shared.workers.polls import poll_workers
+from queuescope.shared.workers.reports import WorkerReport
 from tests.support.unacked import entries_by_id, wait_for_report
 from tests.support.waiting import wait_until
 
@@ -101,7 +104,24 @@ async def test_only_a_proven_death_makes_a_run_lost(broker_url, stack, start_wor
     await wait_for_statuses(api, {finishing: "succeeded", busy: "succeeded"})
 
 
+@pytest.fixture
+def first_stats_missed(monkeypatch):
+    """As if each worker process began to listen between the first question of a poll and the second."""
+    pids = set()
+
+    async def polling(*args, **options):
+        poll = await poll_workers(*args, **options)
+        for name, report in poll.reports.items():
+            if report.pid not in pids:
+                pids.add(report.pid)
+                poll.reports[name] = WorkerReport(queues=report.queues, running=report.running)
+        return poll
+
+    monkeypatch.setattr(watcher, "poll_workers", polling)
+
+
 @pytest.mark.chaos
+@pytest.mark.usefixtures("first_stats_missed")
 async def test_a_worker_that_restarts_under_its_name_has_died_unless_it_said_goodbye(
     redis_url, stack, start_worker, producer, tmp_path
 ):

@@ -53,7 +53,9 @@ async def poll_workers(
         )
         for name in {*stats.by_worker, *queues.by_worker, *active.by_worker}
     }
-    return Poll(reports, stats.unreadable, stats.listeners, asked_at=asked_at)
+    # A worker that comes or goes in the middle of a poll hears only some of its questions.
+    listeners = [each.listeners for each in (stats, queues, active) if each.listeners is not None]
+    return Poll(reports, stats.unreadable, max(listeners, default=None), asked_at=asked_at)
 
 
 async def add_configs(broker: Broker, poll: Poll, before: Iterable[Worker], *, refresh: bool = False) -> None:

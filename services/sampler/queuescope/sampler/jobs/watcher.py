@@ -119,6 +119,11 @@ class Watcher:
 
     async def _poll(self, before: list[Worker], topology: Topology) -> Poll:
         poll = await poll_workers(self._broker, bindings=topology.bindings)
+        # A process that begins to listen in the middle of a poll misses `stats`. Without the pid from that
+        # reply, it would be taken for the process that had its name before.
+        identified = {worker.name for worker in before if worker.report and worker.report.pid}
+        if any(report.pid is None and name in identified for name, report in poll.reports.items()):
+            poll = await poll_workers(self._broker, bindings=topology.bindings)
         refresh = time.monotonic() >= self._configs_at
         if refresh:
             self._configs_at = time.monotonic() + _CONFIG_SECONDS
