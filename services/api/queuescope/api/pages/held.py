@@ -1,14 +1,11 @@
 """What workers hold: unacknowledged messages and delayed tasks."""
 
-from collections import Counter
-
 from aiohttp import web
 
 from queuescope.api.features.held.delayed import list_delayed
-from queuescope.api.features.held.reading import held_reading
 from queuescope.api.features.held.restore import RestoreRequest, restore_messages
 from queuescope.api.features.held.run_now import run_now
-from queuescope.api.features.held.unacked import HeldQuery, UnackedQuery, list_unacked
+from queuescope.api.features.held.unacked import HeldQuery, UnackedQuery, count_states, list_unacked
 from queuescope.api.features.runs.finding import find_runs_by_id
 from queuescope.api.pages.frame import Confirmable, Pages, ask, done, link, render, report
 from queuescope.api.web.context import Call
@@ -52,8 +49,7 @@ async def restore(call: Call, form: RestoreForm) -> web.Response:
     if form.confirmed:
         return report(call, "sheets/restored", result=await restore_messages(call, form))
     tags = set(form.tags)
-    messages = (await held_reading(call.context).get()).messages or ()
-    states = Counter(str(each.verdict.state) for each in messages if each.entry.tag in tags)
+    states = await count_states(call.context, tags)
     return render(call, "sheets/restore", tags=form.tags, states=states, gone=len(tags) - states.total())
 
 

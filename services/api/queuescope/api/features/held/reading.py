@@ -1,6 +1,7 @@
 """One shared look at what workers hold, from Redis and the sampler's last poll. It asks no worker."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -27,18 +28,26 @@ class UnackedMessage(NamedTuple):
     queue: str | None
     verdict: Verdict
 
-    @classmethod
-    def of(cls, entry: Unacked, routes: Routes, verdict: Verdict) -> "UnackedMessage":
-        header = entry.header
-        return cls(entry, routes.queue_for(header.exchange, header.routing_key) if header else None, verdict)
-
 
 @dataclass(frozen=True)
 class HeldReading:
     evidence: Evidence
     # Oldest first. Both are None on a broker that does not show them.
-    messages: list[UnackedMessage] | None = None
+    entries: list[Unacked] | None = None
     visibility_timeout_seconds: float | None = None
+    routes: Routes = field(default_factory=Routes)
+
+    def queue_of(self, entry: Unacked) -> str | None:
+        header = entry.header
+        return self.routes.queue_for(header.exchange, header.routing_key) if header else None
+
+    async def judge(self, database: Database, entries: Sequence[Unacked]) -> list[UnackedMessage]:
+        """Reads the run of each message that no worker lists, so give it no more than are needed."""
+        verdicts = await judge_all(database, entries, self.evidence)
+        return [
+            UnackedMessage(entry, self.queue_of(entry), verdict)
+            for entry, verdict in zip(entries, verdicts, strict=True)
+        ]
 
 
 async def stored_evidence(settings: Settings, database: Database) -> Evidence:
@@ -54,19 +63,16 @@ async def stored_evidence(settings: Settings, database: Database) -> Evidence:
     )
 
 
-@shared_reading
-async def held_reading(context: Context) -> HeldReading:
+async def read_held(context: Context) -> HeldReading:
     settings, database, broker = context.settings, context.database, context.broker
     evidence = await stored_evidence(settings, database)
     if not broker.unacked:
         return HeldReading(evidence)
     routes = (await adopt_topology(database, broker)).routes()
-    entries = await broker.unacked.read()
-    messages = [
-        UnackedMessage.of(entry, routes, verdict)
-        for entry, verdict in zip(entries, await judge_all(database, entries, evidence), strict=True)
-    ]
     timeout = shortest_visibility_timeout(
         evidence.reports.values(), broker.unacked.visibility_timeout_seconds
     )
-    return HeldReading(evidence, messages, timeout)
+    return HeldReading(evidence, await broker.unacked.read(), timeout, routes)
+
+
+held_reading = shared_reading(read_held)

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, StringConstraints
 
 from queuescope.api.features.audit.log import record_audit
-from queuescope.api.features.held.reading import UnackedMessage, stored_evidence
+from queuescope.api.features.held.reading import HeldReading, UnackedMessage, stored_evidence
 from queuescope.api.features.held.runs import find_held_runs
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import Input
@@ -15,7 +15,6 @@ from queuescope.shared.base.errors import BrokerUnavailable, Conflict
 from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.brokers.ports.unacked import UnackedMessages
 from queuescope.shared.held.state import Evidence, UnackedState
-from queuescope.shared.held.verdicts import judge_all
 from queuescope.shared.protocol.routing import Routes
 from queuescope.shared.runs.writes import mark_queued
 from queuescope.shared.workers.holdings import look_at_workers
@@ -82,10 +81,7 @@ async def _judge_afresh(context: Context, unacked: UnackedMessages, tags: set[st
     routes = Routes({*topology.bindings, *broker.bindings})
     poll = await look_at_workers(context.database, broker, broker.bindings)
     evidence = _with_poll(await stored_evidence(context.settings, context.database), poll)
-    return [
-        UnackedMessage.of(entry, routes, verdict)
-        for entry, verdict in zip(entries, await judge_all(context.database, entries, evidence), strict=True)
-    ]
+    return await HeldReading(evidence, routes=routes).judge(context.database, entries)
 
 
 def _with_poll(stored: Evidence, poll: Poll) -> Evidence:

@@ -1,15 +1,17 @@
 """The list of unacknowledged messages."""
 
 from collections import Counter
+from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from queuescope.api.features.held.reading import UnackedMessage, held_reading
+from queuescope.api.features.held.reading import UnackedMessage, held_reading, read_held
 from queuescope.api.features.held.runs import HeldRun, find_held_runs
-from queuescope.api.web.context import Call
+from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import AnySpelling, PageQuery
+from queuescope.api.web.readings import shared_reading
 from queuescope.shared.base.clock import now
 from queuescope.shared.brokers.ports.capability import Unsupported
 from queuescope.shared.held.state import UnackedState, eta_beyond_visibility_timeout, redelivery_at
@@ -50,13 +52,26 @@ class UnackedPage(BaseModel):
     entries: list[UnackedEntry] = []
 
 
+@shared_reading
+async def _judged_reading(context: Context) -> tuple[list[UnackedMessage], float]:
+    """Every message, since the page counts them by state, and the visibility timeout."""
+    reading = await read_held(context)
+    assert reading.entries is not None and reading.visibility_timeout_seconds is not None
+    return await reading.judge(context.database, reading.entries), reading.visibility_timeout_seconds
+
+
+async def count_states(context: Context, tags: Collection[str]) -> Counter[str]:
+    """Of the messages with those tags that are still unacknowledged."""
+    reading = await held_reading(context).get()
+    entries = [entry for entry in reading.entries or () if entry.tag in tags]
+    return Counter(str(each.verdict.state) for each in await reading.judge(context.database, entries))
+
+
 async def list_unacked(call: Call, query: UnackedQuery) -> UnackedPage:
     if isinstance(unacked := call.context.broker.unacked, Unsupported):
         return UnackedPage(supported=False, reason=unacked.reason)
-    reading = await held_reading(call.context).get(call.max_age_seconds)
-    timeout = reading.visibility_timeout_seconds
-    assert reading.messages is not None and timeout is not None
-    messages = [message for message in reading.messages if query.queue in (None, message.queue)]
+    judged, timeout = await _judged_reading(call.context).get(call.max_age_seconds)
+    messages = [message for message in judged if query.queue in (None, message.queue)]
     counts = Counter(message.verdict.state for message in messages)
     messages = [message for message in messages if query.state in (None, message.verdict.state)]
     page = messages[query.offset : query.offset + query.limit]
