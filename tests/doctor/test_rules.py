@@ -92,6 +92,15 @@ def test_advice_leaves_out_what_is_in_force_or_would_do_nothing(fields, present,
     assert absent not in advice(finding)
 
 
+def test_a_task_has_run_for_as_long_whatever_its_workers_clock_says():
+    (long,) = tasks("long", 1)
+    long.started_at = START - timedelta(seconds=600)
+    known = facts({"a": hoarder(running=[long]), "b": report()})
+    known.workers["a"].clock_offset_seconds = -600
+    (finding,) = find_starvation(known, [])
+    assert finding.evidence["running"][0]["running_seconds"] == POLL.total_seconds()
+
+
 def test_tasks_in_motion_or_rate_limited_are_not_starving():
     before = {"a": hoarder(), "b": report()}
     for after in (

@@ -18,6 +18,7 @@ from queuescope.shared.held.departures import (
 )
 from queuescope.shared.held.observation import Observation
 from queuescope.shared.held.state import Evidence
+from queuescope.shared.workers.prefetch import celery_release
 from queuescope.shared.workers.reports import Worker, WorkerReport
 
 # A worker starts a task and lists it as running at nearly the same moment.
@@ -203,4 +204,4 @@ def _acknowledges_early(report: WorkerReport, run: Unfinished) -> bool:
 
 def _drops_events(worker: Worker) -> bool:
     is_threaded = worker.report is not None and worker.report.pool == "thread"
-    return is_threaded and (worker.version or "5.0").startswith(("4.", *(f"5.{minor}" for minor in range(7))))
+    return is_threaded and (celery_release(worker.version) or (0, 0)) < (5, 7)

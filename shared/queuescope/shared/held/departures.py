@@ -47,7 +47,7 @@ class Departure(BaseModel):
 
     @property
     def last_sign_at(self) -> datetime:
-        return max(filter(None, (self.worker.heard_at, self.worker.replied_at)))
+        return self.worker.last_sign_at
 
     @property
     def may_be_busy(self) -> bool:

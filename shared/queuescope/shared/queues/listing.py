@@ -21,6 +21,8 @@ from queuescope.shared.runs.percentiles import Percentiles
 from queuescope.shared.workers.topology import Topology, adopt_topology
 
 Source = Literal["default", "configured", "routed", "runs", "workers", "broker"]
+_SOURCE_ORDER: tuple[Source, ...] = get_args(Source)
+_TAKEN = ("reserved", "running", "delayed")
 
 NO_POLL = "No recent poll of the workers: the sampler is down or cannot reach the broker."
 _NOT_DRAINING = "It is not draining."
@@ -220,10 +222,6 @@ class QueueReader:
             elif "workers" not in sources[name]:
                 sources[name].add("configured")  # in a worker that is gone or paused
         return sources, paused
-
-
-_SOURCE_ORDER: tuple[Source, ...] = get_args(Source)
-_TAKEN = ("reserved", "running", "delayed")
 
 
 def _add_oldest(state: QueueState, work: TakenWork | None) -> None:

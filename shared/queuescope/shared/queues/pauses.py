@@ -89,6 +89,9 @@ class Pauses:
         """The paused queues (True), and resumed ones with workers still to start again (False)."""
         return {row["queue"]: row["paused"] for row in await self._database.fetch(_queries["list_unsettled"])}
 
+    async def paused(self) -> list[str]:
+        return [queue for queue, is_paused in (await self.unsettled()).items() if is_paused]
+
     @asynccontextmanager
     async def locked(self, queue: str) -> AsyncIterator[PauseRecord]:
         async with self._database.transaction() as connection:

@@ -80,5 +80,10 @@ def configured_multiplier(report: WorkerReport) -> int:
 
 def is_celery_5_6_or_later(version: str | None) -> bool | None:
     """That release added worker_disable_prefetch and worker_eta_task_limit. None when it is unknown."""
-    release = re.match(r"\s*v?(\d+)\.(\d+)", version or "")
-    return (int(release[1]), int(release[2])) >= (5, 6) if release else None
+    release = celery_release(version)
+    return release >= (5, 6) if release else None
+
+
+def celery_release(version: str | None) -> tuple[int, int] | None:
+    found = re.match(r"\s*v?(\d+)\.(\d+)", version or "")
+    return (int(found[1]), int(found[2])) if found else None

@@ -186,9 +186,13 @@ class Worker(BaseModel):
     report: WorkerReport | None
 
     @property
+    def last_sign_at(self) -> datetime:
+        """A worker is stored for a heartbeat or a reply, so it has at least one of the two."""
+        return max(filter(None, (self.heard_at, self.replied_at)))
+
+    @property
     def silent_seconds(self) -> float:
-        signs = [sign for sign in (self.heard_at, self.replied_at) if sign]
-        return (now() - max(signs)).total_seconds() if signs else float("inf")
+        return (now() - self.last_sign_at).total_seconds()
 
     @property
     def may_be_busy(self) -> bool:

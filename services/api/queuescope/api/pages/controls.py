@@ -6,6 +6,7 @@ from aiohttp import web
 
 from queuescope.api.features.runs.finding import RunQuery, find_runs, find_runs_by_id
 from queuescope.api.features.workers import controls, details, orders
+from queuescope.api.features.workers.listing import find_worker
 from queuescope.api.pages.frame import Confirmable, Pages, ask, link, render, report
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
@@ -34,7 +35,7 @@ class RateForm(Confirmable):
 @routes.page("/worker")
 async def worker_page(call: Call, query: Named) -> web.Response:
     context = call.context
-    state = await details.read_worker(context, query.name)
+    state = await find_worker(context, query.name)
     read = partial(details.read_registered, context, state)
     registered = await page_reading(context, ("registered", query.name), read, _REGISTERED_SECONDS)
     taken = [*state.running_tasks, *state.reserved_tasks]

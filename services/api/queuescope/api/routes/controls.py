@@ -2,6 +2,7 @@
 
 from queuescope.api.features.workers import controls, details, orders, sending
 from queuescope.api.features.workers.details import WorkerDetails
+from queuescope.api.features.workers.listing import find_worker
 from queuescope.api.features.workers.orders import Answers, OrderList
 from queuescope.api.web.context import Call
 from queuescope.api.web.endpoints import Endpoints
@@ -14,7 +15,7 @@ routes = Endpoints()
 @routes.get("/api/workers/{name}", role=Role.VIEWER)
 async def read_worker(call: Call, name: str) -> WorkerDetails:
     """Asks the worker for its registered tasks. The rest is as of the last poll."""
-    worker = await details.read_worker(call.context, name)
+    worker = await find_worker(call.context, name)
     return await details.with_details(
         call.context, worker, await details.read_registered(call.context, worker)
     )

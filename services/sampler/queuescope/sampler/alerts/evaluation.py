@@ -5,8 +5,9 @@ from datetime import timedelta
 
 import asyncpg
 
-from queuescope.sampler.alerts.checks import Check
+from queuescope.sampler.alerts.checks import Check, check_rule
 from queuescope.sampler.alerts.facts import AlertFacts
+from queuescope.sampler.alerts.new_failures import check_new_failures
 from queuescope.sampler.alerts.task_names import TaskChecks
 from queuescope.sampler.alerts.transitions import Memory, Patience, explain_unchecked, plan_transitions
 from queuescope.shared.alerts import kinds
@@ -35,7 +36,7 @@ class Evaluation:
         self._database = database
         self._broker = broker
         self._queues = queues
-        self._checks = TaskChecks(database)
+        self._task_checks = TaskChecks(database)
         # By minutes: when it was read, in epoch seconds, and the figures.
         self._windows: dict[float, tuple[float, dict[str, RunFigures]]] = {}
 
@@ -46,7 +47,17 @@ class Evaluation:
         parameters = [kinds.PARAMETERS[rule["kind"]].model_validate(rule["parameters"]) for rule in rules]
         facts = await self._gather(parameters)
         for rule, each in zip(rules, parameters, strict=True):
-            await self._store(rule, each, await self._checks.check(each, rule["queue_pattern"], facts), facts)
+            await self._store(rule, each, await self._check(each, rule["queue_pattern"], facts), facts)
+
+    async def _check(self, parameters: kinds.Parameters, queue_pattern: str, facts: AlertFacts) -> Check:
+        """Some rules need queries of their own. The rest are judged on the facts alone."""
+        if isinstance(parameters, kinds.TaskSilent) and facts.carries_events:
+            return await self._task_checks.check_silence(parameters, facts)
+        if isinstance(parameters, kinds.NewFailure) and facts.carries_events:
+            return await check_new_failures(self._database, parameters, queue_pattern, facts)
+        if isinstance(parameters, kinds.QueueWait | kinds.FailureRate) and parameters.task_names != "*":
+            return await self._task_checks.check_narrowed(parameters, queue_pattern, facts)
+        return check_rule(parameters, queue_pattern, facts)
 
     async def _gather(self, parameters: list[kinds.Parameters]) -> AlertFacts:
         database, taken_at = self._database, now()

@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 
 from queuescope.sampler.alerts.checks import Assessment, Check, check_rule, matches
 from queuescope.sampler.alerts.facts import AlertFacts
-from queuescope.sampler.alerts.new_failures import check_new_failures
 from queuescope.shared.alerts import kinds
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.resources import load_queries
@@ -29,16 +28,6 @@ class TaskChecks:
         # By pattern: until when the names that match it are kept, and those.
         self._names: dict[str, tuple[float, list[str]]] = {}
 
-    async def check(self, parameters: kinds.Parameters, queue_pattern: str, facts: AlertFacts) -> Check:
-        """Takes a rule of any kind."""
-        if isinstance(parameters, kinds.TaskSilent) and facts.carries_events:
-            return await self._check_silence(parameters, facts)
-        if isinstance(parameters, kinds.NewFailure) and facts.carries_events:
-            return await check_new_failures(self._database, parameters, queue_pattern, facts)
-        if isinstance(parameters, kinds.QueueWait | kinds.FailureRate) and parameters.task_names != "*":
-            return await self._check_narrowed(parameters, queue_pattern, facts)
-        return check_rule(parameters, queue_pattern, facts)
-
     async def _matching(self, pattern: str) -> list[str]:
         began = time.monotonic()
         self._names = {key: kept for key, kept in self._names.items() if kept[0] > began}
@@ -52,7 +41,7 @@ class TaskChecks:
             self._names[pattern] = (began + min(200 * (time.monotonic() - began), 60), sorted(names))
         return self._names[pattern][1]
 
-    async def _check_silence(self, parameters: kinds.TaskSilent, facts: AlertFacts) -> Check:
+    async def check_silence(self, parameters: kinds.TaskSilent, facts: AlertFacts) -> Check:
         names = await self._matching(parameters.task_names)
         if not names:
             return Check({}, Assessment(None, _NO_TASK))
@@ -66,7 +55,7 @@ class TaskChecks:
         at = facts.taken_at.timestamp()
         return Check({row[0]: judge_silence(parameters, *row, coverage=coverage, at=at) for row in rows})
 
-    async def _check_narrowed(
+    async def check_narrowed(
         self, parameters: kinds.QueueWait | kinds.FailureRate, queue_pattern: str, facts: AlertFacts
     ) -> Check:
         names, minutes = await self._matching(parameters.task_names), parameters.minutes

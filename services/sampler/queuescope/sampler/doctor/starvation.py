@@ -9,6 +9,7 @@ from queuescope.sampler.doctor.facts import LISTED, Facts, commonest, free_slots
 from queuescope.sampler.doctor.wording import some_of
 from queuescope.shared.base.wording import counted
 from queuescope.shared.doctor.findings import Finding, Fix
+from queuescope.shared.held.departures import by_our_clock
 from queuescope.shared.workers.prefetch import read_prefetch
 from queuescope.shared.workers.reports import TakenTask, WorkerConfig, WorkerReport
 
@@ -65,7 +66,7 @@ def _finding(
             "idle_slots": idle_slots,
             "held_by_name": commonest(task.task_name for task in held),
             "tasks": [{"task_id": task.task_id, "task_name": task.task_name} for task in held[:LISTED]],
-            "running": [_running(facts, task) for task in running[:LISTED]],
+            "running": [_running(facts, name, task) for task in running[:LISTED]],
             "idle_workers": dict(list(idle.items())[:LISTED]),
             "concurrency": report.concurrency,
             "prefetch_multiplier": prefetch and prefetch.multiplier,
@@ -81,8 +82,9 @@ def _finding(
     )
 
 
-def _running(facts: Facts, task: TakenTask) -> dict[str, Any]:
-    seconds = task.started_at and round(max((facts.seen.began_at - task.started_at).total_seconds(), 0), 1)
+def _running(facts: Facts, name: str, task: TakenTask) -> dict[str, Any]:
+    started_at = task.started_at and by_our_clock(facts.workers[name], task.started_at)
+    seconds = started_at and round(max((facts.seen.began_at - started_at).total_seconds(), 0), 1)
     return {"task_id": task.task_id, "task_name": task.task_name, "running_seconds": seconds}
 
 

@@ -33,11 +33,11 @@ class ArrivalStopper:
 
     async def watch(self) -> None:
         """Listens only while a queue is paused."""
-        if not await self._paused():
+        if not await self._pauses.paused():
             return
         ends = time.monotonic() + _LISTEN_SECONDS
         async with in_background(self._events.hear_arrivals(self._note), self._stop_arrivals()) as jobs:
-            while (time.monotonic() < ends or self._arrivals) and await self._paused():
+            while (time.monotonic() < ends or self._arrivals) and await self._pauses.paused():
                 ended, _ = await asyncio.wait(
                     jobs, timeout=_CHECK_SECONDS, return_when=asyncio.FIRST_COMPLETED
                 )
@@ -54,7 +54,7 @@ class ArrivalStopper:
             self._has_arrivals.clear()
             if not self._arrivals:
                 await self._has_arrivals.wait()
-            paused = await self._paused()
+            paused = await self._pauses.paused()
             # The keys are live, so a worker that arrives meanwhile is asked too.
             question = Command("active_queues", {}, self._arrivals.keys())
             replies = await self._control.insist(question, max(self._arrivals.values()) - time.monotonic())
@@ -68,6 +68,3 @@ class ArrivalStopper:
             for name, ends in list(self._arrivals.items()):
                 if name in reports or ends <= time.monotonic() or replies.unreadable:
                     del self._arrivals[name]
-
-    async def _paused(self) -> list[str]:
-        return [queue for queue, is_paused in (await self._pauses.unsettled()).items() if is_paused]

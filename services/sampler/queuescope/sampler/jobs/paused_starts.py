@@ -22,18 +22,15 @@ class PausedStarts:
 
     async def answer(self) -> None:
         """Listens only while a queue is paused. A worker that nobody hears starts without waiting."""
-        if not await self._paused():
+        if not await self._pauses.paused():
             return
         questions: asyncio.Queue[bytes] = asyncio.Queue()
         async with in_background(self._control.hear_starting_workers(questions.put_nowait)) as [listening]:
-            while not listening.done() and (not questions.empty() or await self._paused()):
+            while not listening.done() and (not questions.empty() or await self._pauses.paused()):
                 with suppress(TimeoutError):
                     await self._answer_one(await asyncio.wait_for(questions.get(), _CHECK_SECONDS))
             if listening.done():
                 listening.result()
-
-    async def _paused(self) -> set[str]:
-        return {queue for queue, is_paused in (await self._pauses.unsettled()).items() if is_paused}
 
     async def _answer_one(self, raw: bytes) -> None:
         try:
@@ -43,7 +40,7 @@ class PausedStarts:
             return
         if not queues:
             return
-        paused, stopped = await self._paused(), []
+        paused, stopped = await self._pauses.paused(), []
         for queue in (each for each in queues if each.name in paused):
             async with self._pauses.locked(queue.name) as record:
                 if await record.is_paused():

@@ -44,7 +44,7 @@ async def mark_restarts(database: Database, workers: Sequence[Worker], gone: Seq
                 await connection.execute(_queries["open"], at, name, stopped)
             await connection.execute(_queries["note"], name, at, pid)
         # A new pod has a new name, so only the going of an old one tells a restart from a larger fleet.
-        if ends := [(each.name, max(filter(None, (each.heard_at, each.replied_at)))) for each in gone]:
+        if ends := [(each.name, each.last_sign_at) for each in gone]:
             await connection.execute(_queries["add_stopped"], *zip(*ends, strict=True), _PAUSE)
 
 

@@ -7,11 +7,11 @@ from pydantic import BaseModel, Field
 
 from queuescope.api.features.audit.log import record_audit
 from queuescope.api.features.held.counting import count_held_by
+from queuescope.api.features.workers.asking import ask_workers
 from queuescope.api.web.context import Call, Context
-from queuescope.shared.base.errors import BrokerUnavailable, Conflict, NotFound
+from queuescope.shared.base.errors import BrokerUnavailable, NotFound
 from queuescope.shared.queues.pauses import Pauses, Reports, consumers_of
 from queuescope.shared.workers.holdings import look_at_workers
-from queuescope.shared.workers.polls import Poll, poll_workers
 from queuescope.shared.workers.replies import bindings_of
 from queuescope.shared.workers.reports import ConsumedQueue, load_workers
 from queuescope.shared.workers.topology import adopt_topology
@@ -40,7 +40,7 @@ class PauseResult(BaseModel):
 async def pause_queue(call: Call, name: str) -> PauseResult:
     context = call.context
     pauses = Pauses(context.database, context.broker)
-    poll = await _ask_workers(context)
+    poll = await ask_workers(context)
     consumers = consumers_of(name, {**await _last_reports(context), **poll.reports})
     if not consumers:
         await _require_known(context, name)
@@ -65,7 +65,7 @@ async def pause_queue(call: Call, name: str) -> PauseResult:
 async def resume_queue(call: Call, name: str) -> PauseResult:
     context = call.context
     pauses = Pauses(context.database, context.broker)
-    await _ask_workers(context)
+    await ask_workers(context)
     async with pauses.locked(name) as record:
         told = {each.worker: each.declaration for each in await record.stopped()}
         if changed := await record.end():
@@ -78,16 +78,6 @@ async def resume_queue(call: Call, name: str) -> PauseResult:
         started, replaced = await pauses.restart(name, told)
         told = {worker: declared for worker, declared in told.items() if worker not in replaced}
     return await _result(context, name, told, started, paused=False, changed=changed)
-
-
-async def _ask_workers(context: Context) -> Poll:
-    """Raises, before anything has changed, when workers cannot be reached."""
-    broker = context.broker
-    await adopt_topology(context.database, broker)
-    poll = await poll_workers(broker)
-    if poll.unasked:
-        raise Conflict(poll.unasked)
-    return poll
 
 
 async def _last_reports(context: Context) -> Reports:

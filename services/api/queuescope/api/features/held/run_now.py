@@ -33,7 +33,10 @@ async def run_now(call: Call, task_id: str) -> Hurried:
     if run and run.cancel_requested_at:
         raise Conflict(f"Task {task_id} has been cancelled.")
     topology = await adopt_topology(database, broker)
-    reports = (await look_at_workers(database, broker, topology.bindings)).reports
+    poll = await look_at_workers(database, broker, topology.bindings)
+    if poll.unasked:
+        raise Conflict(poll.unasked)
+    reports = poll.reports
     timers = await plugin.find_timers(control, plugin.able_workers(reports, "run_now"), task_id)
     copies = +Counter(
         {

@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from queuescope.api.features.audit.log import record_audit
+from queuescope.api.features.workers.asking import answering_worker, ask_worker
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import Input
 from queuescope.shared.base.errors import BrokerUnavailable, Conflict, InvalidField, NotFound
@@ -16,9 +17,7 @@ from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.brokers.ports.control import Command
 from queuescope.shared.protocol.messages import UNREADABLE
 from queuescope.shared.workers.answers import Answer
-from queuescope.shared.workers.polls import poll_workers
-from queuescope.shared.workers.reports import WorkerReport, load_workers
-from queuescope.shared.workers.topology import adopt_topology
+from queuescope.shared.workers.reports import WorkerReport
 
 _CONFIRM_SECONDS = 4
 
@@ -36,23 +35,6 @@ class Bounds(Input):
         if self.min > self.max:
             raise ValueError("The minimum is above the maximum")
         return self
-
-
-async def answering_worker(context: Context, name: str) -> WorkerReport:
-    """A command for a silent worker could wait in its mailbox, and strike its successor."""
-    await adopt_topology(context.database, context.broker)
-    if (report := await read_report(context, name)).concurrency is not None:
-        return report
-    if all(worker.name != name for worker in await load_workers(context.database)):
-        raise NotFound(f"No worker is called {name!r}.")
-    raise Conflict(f"{name} did not answer, so it was left as it is.")
-
-
-async def read_report(context: Context, name: str) -> WorkerReport:
-    poll = await poll_workers(context.broker, destination=[name])
-    if poll.unasked:
-        raise Conflict(poll.unasked)
-    return poll.reports.get(name, WorkerReport())
 
 
 async def shut_down(call: Call, name: str) -> Answer:
@@ -122,7 +104,7 @@ async def _command(
         with suppress(BrokerUnavailable):
             while not answer.done and time.monotonic() < ends:
                 await asyncio.sleep(0.1)
-                answer.done = has_obeyed(await read_report(context, name)) or None
+                answer.done = has_obeyed(await ask_worker(context, name)) or None
         if not answer.done:
             answer.message = "It was told, and has not been seen to obey. Its log may say why."
     given = {key: arguments[key] for key in ("queue", "min", "max") if key in arguments}

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from pydantic import BaseModel, Field
 
-from queuescope.api.features.workers.listing import WorkerState, list_workers
+from queuescope.api.features.workers.listing import WorkerState
 from queuescope.api.web.context import Context
-from queuescope.shared.base.errors import BrokerUnavailable, NotFound
+from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.workers.answers import ask_registered
 from queuescope.shared.workers.reports import load_workers
 from queuescope.shared.workers.topology import adopt_topology
@@ -22,12 +22,6 @@ class WorkerDetails(WorkerState):
     uptime_seconds: int | None
     autoscale_max: int | None
     registered: list[RegisteredTask] | None = Field(description="Null when it did not answer.")
-
-
-async def read_worker(context: Context, name: str) -> WorkerState:
-    if state := next((each for each in (await list_workers(context)).workers if each.name == name), None):
-        return state
-    raise NotFound(f"No worker called {name!r} was seen in the last hour.")
 
 
 async def read_registered(context: Context, worker: WorkerState) -> list[RegisteredTask] | None:

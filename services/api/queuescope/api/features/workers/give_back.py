@@ -1,20 +1,18 @@
 """Has a worker with the plugin return the tasks that wait for its slots."""
 
 from queuescope.api.features.audit.log import record_audit
+from queuescope.api.features.workers.asking import ask_workers
 from queuescope.api.web.context import Call
 from queuescope.shared.base.errors import Conflict, NotFound
 from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.workers import plugin
 from queuescope.shared.workers.plugin import GivenBack
-from queuescope.shared.workers.polls import poll_workers
 from queuescope.shared.workers.reports import load_workers
-from queuescope.shared.workers.topology import adopt_topology
 
 
 async def give_back(call: Call, name: str) -> GivenBack:
     database, broker = call.context.database, call.context.broker
-    await adopt_topology(database, broker)
-    reports = (await poll_workers(broker)).reports
+    reports = (await ask_workers(call.context)).reports
     if name not in reports or reports[name].pid is None:
         known = {worker.name: worker.report for worker in await load_workers(database)}
         if name not in known:

@@ -71,7 +71,7 @@ def _state(worker: Worker, presence: Presence, traits: Traits) -> WorkerState:
     return WorkerState(
         name=worker.name,
         online=presence.online,
-        last_seen_at=max(filter(None, (worker.heard_at, worker.replied_at)), default=None),
+        last_seen_at=worker.last_sign_at,
         reason=reason,
         version=worker.version,
         pool=last.pool,

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, Field
 
 from queuescope.api.features.audit.log import record_audit
+from queuescope.api.features.workers.asking import ask_workers
 from queuescope.api.features.workers.listing import list_workers
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import Input
@@ -13,8 +14,6 @@ from queuescope.shared.base.errors import Conflict, NotFound
 from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.workers.answers import Answer, ask_registered
 from queuescope.shared.workers.orders import Order, OrderKind, enforce_order, give_order, list_orders
-from queuescope.shared.workers.polls import poll_workers
-from queuescope.shared.workers.topology import adopt_topology
 
 _RATE = re.compile(r"(\d{1,9}(?:\.\d{1,6})?)\s*(?:/|per)\s*(s|sec|second|m|min|minute|h|hr|hour)")
 
@@ -68,9 +67,7 @@ async def limit_rate(call: Call, task_name: str, limit: RateLimit) -> Answers:
 
 
 async def live_workers(context: Context) -> set[str]:
-    await adopt_topology(context.database, context.broker)
-    if (poll := await poll_workers(context.broker)).unasked:
-        raise Conflict(poll.unasked)
+    poll = await ask_workers(context)
     listed = (await list_workers(context)).workers
     return {*poll.reports, *(worker.name for worker in listed if worker.online is not False)}
 

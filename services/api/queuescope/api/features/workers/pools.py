@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from queuescope.api.features.audit.log import record_audit
-from queuescope.api.features.workers.controls import answering_worker, read_report
+from queuescope.api.features.workers.asking import answering_worker, ask_worker
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import Input
 from queuescope.shared.base.errors import BrokerUnavailable, Conflict
@@ -95,7 +95,7 @@ async def _settled_size(context: Context, name: str, wanted: int, patience_secon
     ends = time.monotonic() + patience_seconds
     # The command is out, so an outage now must not keep it from the audit log.
     with suppress(BrokerUnavailable):
-        while (size := (await read_report(context, name)).concurrency) != wanted and time.monotonic() < ends:
+        while (size := (await ask_worker(context, name)).concurrency) != wanted and time.monotonic() < ends:
             await asyncio.sleep(0.25)
         return size
     return None

@@ -44,7 +44,7 @@ class RollCall:
     def only_passed_by(self, worker: Worker) -> bool:
         """It never answered, and has stopped beating, so there is nothing to show of it."""
         until = self.last_poll.taken_at if self.last_poll else now()
-        unheard = until - Departure(worker=worker).last_sign_at
+        unheard = until - worker.last_sign_at
         return worker.report is None and (
             worker.said_goodbye or unheard.total_seconds() >= self.silence_seconds
         )
