@@ -32,6 +32,15 @@ class Clinic:
             await wait_until(matching, PATIENCE_SECONDS, 0.1, lambda: f"No {kind} {fields} in {self.ever}")
         )[0]
 
+    async def provoked(self, provoke, kind, **fields):
+        """Repeats the cause until it is found, since one instance may fall between the doctor's looks."""
+
+        async def matching():
+            provoke()
+            return await self._matching(kind, fields)
+
+        return (await wait_until(matching, PATIENCE_SECONDS, 0.5))[0]
+
     async def cleared(self, kind, **fields):
         async def is_gone():
             assert await self._matching(kind, fields) == []

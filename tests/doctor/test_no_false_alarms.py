@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.doctor.conftest import PATIENCE_SECONDS
-from tests.support.queues import wait_for_queue
+from tests.support.queues import read_queue
 from tests.support.waiting import wait_until
 
 # Longer than any condition has to last at the tests' poll interval.
@@ -33,6 +33,8 @@ async def test_ordinary_life_has_no_finding(broker_url, clinic, start_worker, pr
 
     # These three last through everything below.
     app.send_task("tasks.block", (str(shut),), queue="mine")
+    # While it is busy taking that one, the spare worker could take every ETA task.
+    await wait_until(lambda: busy.executions)
     # On RabbitMQ 4, four of these on a worker really do block it.
     for _ in range(12 if broker_url.startswith("redis") else 6):
         app.send_task("tasks.add", (1, 2), queue="later", countdown=600)
@@ -71,11 +73,17 @@ async def test_ordinary_life_has_no_finding(broker_url, clinic, start_worker, pr
         wait_until(all_have_run, 90, 0.2),
         doctor.checked_for(LONG_ENOUGH_SECONDS),
     )
-    assert (await doctor.holds(busy, running=1))["delayed"], (
-        "a full worker with ETA tasks, beside an idle one"
-    )
+
+    async def is_full_and_has_eta_tasks():
+        return (await doctor.holds(busy, running=1))["delayed"]
+
+    async def limited_tasks_still_wait():
+        # The worker holds four, and starts one each minute.
+        return (await read_queue(doctor.api, "limited"))["depth"] == 12 - 4 - len(limited.executions)
+
+    await wait_until(is_full_and_has_eta_tasks)
     await doctor.holds(spare, running=0)
-    await wait_for_queue(doctor.api, "limited", depth=7)
+    await wait_until(limited_tasks_still_wait)
     assert doctor.ever == {}
 
 

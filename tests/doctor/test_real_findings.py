@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
@@ -104,32 +105,28 @@ async def test_absent_stalled_hoarding_and_mute_workers(broker_url, clinic, star
     app = producer(broker_url)
 
     async def nobody_listens_and_then_events_are_off():
-        app.send_task("tasks.add", (1, 2), queue="unserved")
+        send = partial(app.send_task, "tasks.add", (1, 2), queue="unserved")
+        send()
         finding = await doctor.raised("no_consumer", queue="unserved")
         assert finding["evidence"]["depth"] == 1
         assert finding["fixes"][0]["command"].endswith("worker -Q unserved")
         worker = await start_worker(broker_url, queues="unserved", config={"worker_send_task_events": False})
         await doctor.cleared("no_consumer", queue="unserved")
 
-        finding = await doctor.raised("events_disabled", worker=worker.hostname)
+        finding = await doctor.provoked(send, "events_disabled", worker=worker.hostname)
         assert finding["evidence"]["setting"] == "worker_send_task_events"
         await control(broker_url, worker, "enable_events")
         await wait_until(lambda: "enabled by remote" in worker.log)
-        app.send_task("tasks.add", (1, 2), queue="unserved")
+        send()
         await doctor.cleared("events_disabled", worker=worker.hostname)
 
     async def a_worker_takes_nothing():
         worker = await start_worker(broker_url, queues="stalled", args=["--include", "tests.doctor.wedge"])
         await control(broker_url, worker, "wedge")
         await doctor.holds(worker, running=0, queues=["stalled"])
-
-        async def still_takes_nothing():
-            # On Redis, a fetch that was under way can take one more.
-            app.send_task("tasks.add", (1, 2), queue="stalled")
-            return "worker_not_consuming" in doctor.kinds
-
-        await wait_until(still_takes_nothing, interval=0.5)
-        finding = await doctor.raised("worker_not_consuming", queue="stalled", worker=worker.hostname)
+        # On Redis, a fetch that was under way can take one more.
+        send = partial(app.send_task, "tasks.add", (1, 2), queue="stalled")
+        finding = await doctor.provoked(send, "worker_not_consuming", queue="stalled", worker=worker.hostname)
         assert finding["evidence"]["idle_slots"] == 1
         await asyncio.to_thread(worker.restart)
         await doctor.cleared("worker_not_consuming")
@@ -164,11 +161,14 @@ async def test_absent_stalled_hoarding_and_mute_workers(broker_url, clinic, star
         worker = await start_worker(broker_url, queues="quiet", args=["--prefetch-multiplier", "7"])
         await doctor.holds(worker, prefetch_multiplier=7, prefetch_window=7)
         await doctor.checked_for(1)
-        sent = producer(broker_url, task_send_sent_event=False).send_task("tasks.succeed", queue="quiet")
+        send = partial(
+            producer(broker_url, task_send_sent_event=False).send_task, "tasks.succeed", queue="quiet"
+        )
+        sent = send()
         key = "events_disabled:task_send_sent_event"
-        finding = await doctor.raised("events_disabled", key=key)
+        finding = await doctor.provoked(send, "events_disabled", key=key)
         assert finding["evidence"] == {"setting": "task_send_sent_event", "task_names": ["tasks.succeed"]}
-        assert (await doctor.api.get(f"/api/tasks/{sent.id}"))["queue"] in ("quiet", None)
+        assert (await wait_until(lambda: doctor.api.get(f"/api/tasks/{sent.id}")))["queue"] in ("quiet", None)
 
         async def clears_with_sent_events():
             # A check that sees both kinds of run keeps the finding, as two producers would deserve.

@@ -58,13 +58,15 @@ async def test_clocks_that_are_apart_give_no_wait_and_a_finding(redis_url, clini
         publish(
             redis_url, [heartbeat(name) | {"timestamp": time.time() + by} for name, by in offsets.items()]
         )
-        return [each for each in (await api.get("/api/doctor"))["findings"] if each["kind"] == "clock_skew"]
+        findings = (await api.get("/api/doctor"))["findings"]
+        found = [each["evidence"]["ahead_by_seconds"] for each in findings if each["kind"] == "clock_skew"]
+        # A clock that is behind shows only once ingest has caught up.
+        assert [{name: round(by, -1) for name, by in each.items()} for each in found] == [
+            {"fast@test": 600, "slow@test": -600}
+        ]
+        return True
 
-    (finding,) = await wait_until(beat, interval=0.3)
-    assert {name: round(by, -1) for name, by in finding["evidence"]["ahead_by_seconds"].items()} == {
-        "fast@test": 600,
-        "slow@test": -600,
-    }
+    await wait_until(beat, interval=0.3)
     for name, own in offsets.items():
         for sender in (0, 600, -600):
             task_id, at = f"{name} {sender}", time.time()

@@ -9,6 +9,7 @@ from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.ports.control import Command
 from queuescope.shared.queues.pauses import Pauses, consumers_of
 from queuescope.shared.workers.polls import poll_workers
+from tests.support.queues import read_queue, wait_for_queue
 from tests.support.unacked import wait_for_report
 from tests.support.waiting import wait_until
 
@@ -38,9 +39,6 @@ async def test_a_pause_stops_late_workers_too_and_resume_starts_exactly_the_stop
     def send(name, *args):
         return app.send_task(name, args, queue="mail", exchange="jobs", routing_key="mail.eu").id
 
-    async def state():
-        return next(queue for queue in (await api.get("/api/queues"))["queues"] if queue["name"] == "mail")
-
     async with open_broker(api.settings) as broker:
         declared = (await consumers(broker, "mail", [early]))[early.hostname]
         held = [send("tasks.block", str(gate)), send("tasks.succeed"), send("tasks.succeed")]
@@ -59,7 +57,7 @@ async def test_a_pause_stops_late_workers_too_and_resume_starts_exactly_the_stop
         waiting = [send("tasks.succeed") for _ in range(5)]
         elsewhere = app.send_task("tasks.succeed", queue="rest").id
         await wait_until(lambda: {*held, elsewhere} <= {*early.executions, *other.executions})
-        assert ((queue := await state())["depth"], queue["paused"]) == (5, True)
+        await wait_for_queue(api, "mail", depth=5, paused=True)
 
         resumed = await api.post("/api/queues/mail/resume")
         assert (resumed["workers"], resumed["unconfirmed"]) == (sorted([early.hostname, late.hostname]), [])
@@ -69,7 +67,7 @@ async def test_a_pause_stops_late_workers_too_and_resume_starts_exactly_the_stop
             resumed["workers"], declared
         )
     await wait_until(lambda: set(waiting) <= {*early.executions, *late.executions})
-    assert not (await state())["paused"]
+    assert not (await read_queue(api, "mail"))["paused"]
     assert [row["action"] for row in (await api.get("/api/audit", target="mail"))["items"]] == [
         "resume",
         "pause",
@@ -130,7 +128,8 @@ async def test_a_worker_that_starts_during_a_pause_is_told_as_it_announces_itsel
         left = (await broker.depths(["celery"]))["celery"].ready
     assert left > 100
     assert (await api.post("/api/queues/celery/resume"))["workers"] == [worker.hostname]
-    await wait_until(lambda: worker.executions == sent)
+    # On Redis, kombu sends a message that arrives just after the stop to the back of the queue.
+    await wait_until(lambda: sorted(worker.executions) == sorted(sent))
 
 
 async def test_the_page_counts_what_got_through_a_pause(redis_url, stack, start_worker, producer, database):

@@ -4,6 +4,8 @@ import asyncio
 import signal
 from collections import Counter
 
+from queuescope.api.features.held import restore
+from tests.support.overlap import meet_before
 from tests.support.unacked import (
     RESTORE,
     UNACKED,
@@ -76,7 +78,7 @@ async def test_only_a_killed_workers_messages_are_orphaned_and_two_people_restor
 
 
 async def test_restoring_while_workers_consume_runs_each_task_once(
-    redis_server, stack, start_worker, producer
+    redis_server, stack, start_worker, producer, monkeypatch
 ):
     url, client = redis_server.url, redis_server.client()
     api, app = await stack(url, worker_silence_seconds=600), producer(url)
@@ -89,10 +91,15 @@ async def test_restoring_while_workers_consume_runs_each_task_once(
     await asyncio.to_thread(first.kill)
     second = await start_worker(url, name="same", concurrency=2)
 
-    # A live worker of the same name does not hold what its predecessor took.
-    entries = await wait_for_states(api, dict.fromkeys(sent, "unknown"))
-    assert all("restarted" in entry["reason"] for entry in entries.values())
-    tags = [entry["tag"] for entry in entries.values()]
+    async def left_by_its_predecessor():
+        """A live worker of the same name does not hold them."""
+        entries = await wait_for_states(api, dict.fromkeys(sent, "unknown"))
+        assert all("restarted" in entry["reason"] for entry in entries.values())
+        return [entry["tag"] for entry in entries.values()]
+
+    tags = await wait_until(left_by_its_predecessor)
+    # A request that came later would force back what the second worker had taken by then.
+    meet_before(monkeypatch, restore, "look_at_workers", 3)
     *answers, more = await asyncio.gather(
         *(api.post(RESTORE, {"tags": tags, "force": True}) for _ in range(3)),
         asyncio.to_thread(lambda: [app.send_task("tasks.succeed_late").id for _ in range(40)]),

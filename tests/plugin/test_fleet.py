@@ -6,8 +6,10 @@ import signal
 import pytest
 from kombu import Queue
 
+from queuescope.shared.workers import plugin
 from tests.plugin.wire import worker_state
 from tests.support.commands import run
+from tests.support.overlap import meet_before
 from tests.support.services import ADMIN_TOKEN
 from tests.support.waiting import wait_until
 
@@ -16,7 +18,7 @@ chaos = pytest.mark.chaos
 
 @pytest.mark.long_on_rabbitmq
 async def test_give_back_run_now_and_a_start_during_a_pause(
-    broker_url, stack, start_worker, producer, tmp_path
+    broker_url, stack, start_worker, producer, tmp_path, monkeypatch
 ):
     app, gate = producer(broker_url), tmp_path / "gate"
     queuescope, hoarder, plain = await asyncio.gather(
@@ -33,6 +35,7 @@ async def test_give_back_run_now_and_a_start_during_a_pause(
     )
     await worker_state(queuescope, hoarder, delayed=1)
     await worker_state(queuescope, plain, delayed=1)
+    meet_before(monkeypatch, plugin, "find_timers", 2)
     clicks = await asyncio.gather(*(queuescope.post(f"/api/tasks/{later.id}/run-now") for _ in range(2)))
     assert sorted(click["started"] for click in clicks) == [False, True]
     for path in (f"/api/tasks/{out_of_reach.id}/run-now", f"/api/workers/{plain.hostname}/give-back"):

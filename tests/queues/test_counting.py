@@ -12,6 +12,15 @@ from tests.support.queues import read_queue, wait_for_queue
 from tests.support.waiting import wait_until
 
 
+async def wait_for_backlog(api, **expected):
+    async def matches():
+        backlog = await api.get("/api/queues/celery/backlog")
+        assert {field: backlog[field] for field in expected} == expected, backlog
+        return backlog
+
+    return await wait_until(matches)
+
+
 @pytest.mark.long_on_rabbitmq
 async def test_prefetched_work_is_counted(broker_url, stack, start_worker, producer, tmp_path):
     api = await stack(broker_url)
@@ -21,14 +30,9 @@ async def test_prefetched_work_is_counted(broker_url, stack, start_worker, produ
     for name in ["tasks.block_late"] + ["tasks.block"] * 7:
         app.send_task(name, (str(gate),))
     await wait_for_queue(api, "celery", depth=0, running=2, reserved=6, delayed=1, recorded_queued=7)
-    assert await api.get("/api/queues/celery/backlog") == {
-        "ready": 0,
-        "running": 2,
-        "reserved": 6,
-        "outstanding": 8,
-        "is_lower_bound": False,
-        "reason": None,
-    }
+    await wait_for_backlog(
+        api, ready=0, running=2, reserved=6, outstanding=8, is_lower_bound=False, reason=None
+    )
 
     async def the_worker_says_so_too():
         (shown,) = (await api.get("/api/workers"))["workers"]
@@ -45,7 +49,7 @@ async def test_prefetched_work_is_counted(broker_url, stack, start_worker, produ
 
     await wait_until(waits_are_in)
     await wait_for_queue(api, "celery", running=0, reserved=0, delayed=1)
-    assert (await api.get("/api/queues/celery/backlog"))["outstanding"] == 0
+    await wait_for_backlog(api, outstanding=0)
 
 
 @pytest.mark.long_on_rabbitmq
@@ -54,6 +58,7 @@ async def test_a_silent_worker_is_unknown_not_idle(broker_url, stack, start_work
     worker = await start_worker(broker_url, pool="solo")
     await wait_for_queue(api, "celery", running=0, workers=[worker.hostname])
     producer(broker_url).send_task("tasks.block", (str(tmp_path / "gate"),))
+    await wait_until(lambda: worker.executions)
     queue = await wait_for_queue(api, "celery", running=None)
     assert "did not answer" in queue["unknown"]["running"]
     if broker_url.startswith("amqp"):
@@ -61,8 +66,8 @@ async def test_a_silent_worker_is_unknown_not_idle(broker_url, stack, start_work
         assert (await api.request("GET", "/api/queues/celery/backlog")).status == 503
     for _ in range(5):
         producer(broker_url).send_task("tasks.add", (1, 2))
-    bound = await wait_until(lambda: api.get("/api/queues/celery/backlog"))
-    assert bound["is_lower_bound"] and bound["outstanding"] >= bound["ready"] >= 1
+    bound = await wait_for_backlog(api, is_lower_bound=True)
+    assert bound["outstanding"] >= bound["ready"] >= 1
     assert "did not answer" in bound["reason"]
 
     await asyncio.to_thread(worker.kill)
@@ -81,9 +86,10 @@ async def test_a_queue_without_workers_survives_a_restart(broker_url, stack, sta
     assert (await read_queue(api, "night/shift é"))["depth"] == 7
 
     async def sampled():
-        return (await api.get("/api/queues/night%2Fshift%20%C3%A9/history", hours=1))["points"]
+        points = (await api.get("/api/queues/night%2Fshift%20%C3%A9/history", hours=1))["points"]
+        return points and points[-1]["depth"] == 7
 
-    assert (await wait_until(sampled))[-1]["depth"] == 7
+    await wait_until(sampled)
     await start_worker(broker_url, queues=["night/shift é"])
     await wait_for_queue(api, "night/shift é", depth=0, recorded_queued=0)
 
@@ -160,5 +166,4 @@ async def test_rate_limited_tasks_are_outstanding(broker_url, stack, start_worke
         producer(broker_url).send_task("tasks.add_limited", (1, 2))
     await wait_until(lambda: worker.executions)
     await wait_for_queue(api, "celery", depth=0, running=0, reserved=3)
-    backlog = await api.get("/api/queues/celery/backlog")
-    assert (backlog["outstanding"], backlog["is_lower_bound"]) == (3, False)
+    await wait_for_backlog(api, outstanding=3, is_lower_bound=False)

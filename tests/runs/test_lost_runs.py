@@ -91,12 +91,20 @@ async def test_only_a_proven_death_makes_a_run_lost(broker_url, stack, start_wor
     assert (mute.executions, solo.executions) == ([unreported, first_limited], [busy])
     stranded = await wait_for_finding(api, "stranded_runs", leaving)
     assert [task["task_id"] for task in stranded["evidence"]["tasks"]] == [finishing]
-    online = {each["name"]: each["online"] for each in (await api.get("/api/workers"))["workers"]}
-    assert [online[worker.hostname] for worker in workers] == [False, False, None, True]
 
-    # The one that is held back is known on Redis, and on RabbitMQ is at least no false zero.
-    backlog = await api.request("GET", "/api/queues/mute/backlog")
-    assert backlog.body["outstanding"] == 1 if broker_url.startswith("redis") else backlog.status == 503
+    async def only_the_mute_one_is_online():
+        online = {each["name"]: each["online"] for each in (await api.get("/api/workers"))["workers"]}
+        assert [online[worker.hostname] for worker in workers] == [False, False, None, True]
+        return True
+
+    async def backlog_is_no_false_zero():
+        # The one that is held back is known on Redis, and unknown on RabbitMQ.
+        status, backlog = await api.request("GET", "/api/queues/mute/backlog")
+        assert backlog.get("outstanding") == 1 if broker_url.startswith("redis") else status == 503
+        return True
+
+    await wait_until(only_the_mute_one_is_online)
+    await wait_until(backlog_is_no_false_zero)
     answer = await api.post("/api/tasks/cancel-bulk", {"task_ids": [foreign, killed], "dry_run": True})
     assert (answer["matched"], answer["skipped_finished"]) == (1, 1)
 
@@ -168,4 +176,8 @@ async def test_a_killed_worker_of_any_pool_goes_offline(
     await asyncio.to_thread(worker.kill)
     # A solo worker reports a start only after the task, so nothing says that it had this one.
     await wait_for_statuses(api, {task_id: "unknown" if pool == "solo" else "lost"})
-    assert [each["online"] for each in (await api.get("/api/workers"))["workers"]] == [False]
+
+    async def is_offline():
+        return [each["online"] for each in (await api.get("/api/workers"))["workers"]] == [False]
+
+    await wait_until(is_offline)

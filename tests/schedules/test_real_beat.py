@@ -54,13 +54,18 @@ async def test_schedules_are_learned_and_late_once_beat_stops(redis_url, stack, 
     async def learned():
         found = await schedules_of(api)
         assert found.keys() == entries.keys()
-        return found
+        assert {(each["period_seconds"], each["late"]) for each in found.values()} == {(1, False)}
+        # The last is sent on time to a queue without a worker, which is not beat's fault.
+        assert [found[name]["recent"][-1]["status"] for name in entries] == ["succeeded", "failed", "queued"]
+        return True
 
-    found = await wait_until(learned, timeout=90)
-    assert {(each["period_seconds"], each["late"]) for each in found.values()} == {(1, False)}
-    # The last is sent on time to a queue without a worker, which is not beat's fault.
-    assert [found[name]["recent"][-1]["status"] for name in entries] == ["succeeded", "failed", "queued"]
-    assert "tasks.fail has not succeeded" in (await wait_for_incident(api, "task_silent"))["summary"]
+    async def names_the_silent_task():
+        # The other was silent too, if the worker and beat were slow to start.
+        incidents = [each for each in await incidents_of(api, "task_silent") if not each["resolved_at"]]
+        return len(incidents) == 1 and "tasks.fail has not succeeded" in incidents[0]["summary"]
+
+    await wait_until(learned, timeout=90)
+    await wait_until(names_the_silent_task, timeout=60)
     await wait_for_incident(api, "failure_rate", rule_id=failing, queue="celery")
     await wait_for_incident(api, "queue_wait", rule_id=waiting, queue="nobody")
     for kind in ("failure_rate", "queue_wait"):

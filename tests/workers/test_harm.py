@@ -90,7 +90,12 @@ async def test_odd_large_and_many_tasks_are_counted_without_asking_for_them(
     await worker_state(api, odd, running=1, reserved=3, delayed=1, reason=None)
     await worker_state(api, timers, delayed=30, reason=None)
     await worker_state(api, quiet, running=1, reserved=1, delayed=0)
-    assert (await api.get("/api/delayed", queue="timers"))["total"] == 30
+
+    async def all_are_listed():
+        # A worker's stats count them before their runs are stored.
+        return (await api.get("/api/delayed", queue="timers"))["total"] == 30
+
+    await wait_until(all_are_listed)
     paused = await api.post("/api/queues/odd/pause")
     assert paused["holdings"] == [{"worker": odd.hostname, "running": 1, "reserved": 3, "delayed": 1}]
     assert (asked(odd, "reserved"), asked(odd, "scheduled"), asked(timers, "scheduled")) == before

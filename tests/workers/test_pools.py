@@ -15,9 +15,12 @@ async def test_growing_starts_held_tasks_and_shrinking_takes_only_idle_slots(
     pool = f"/api/workers/{worker.hostname}/pool"
     for _ in range(2):
         producer(redis_url).send_task("tasks.block", (str(gate),))
-    await wait_until(lambda: worker.executions)
-    status, body = await api.request("POST", f"{pool}/shrink")
-    assert (status, "busy" in body["detail"]) == (409, True)
+
+    async def is_too_busy_to_shrink():
+        status, body = await api.request("POST", f"{pool}/shrink")
+        return status == 409 and "busy" in body["detail"]
+
+    await wait_until(is_too_busy_to_shrink)
     for other, kind in zip(fixed, ("thread", "solo"), strict=True):
         status, body = await api.request("POST", f"/api/workers/{other.hostname}/pool/grow")
         assert (status, f"a {kind} pool" in body["detail"]) == (409, True)
@@ -28,7 +31,8 @@ async def test_growing_starts_held_tasks_and_shrinking_takes_only_idle_slots(
     # A process that is still starting misses the signal to end.
     sent = producer(redis_url).send_task("tasks.succeed")
     await wait_until(lambda: f"[{sent.id}] succeeded" in worker.log)
-    shrunk = await api.post(f"{pool}/shrink", {"by": 2})
+    # It logs that before the worker counts its slot as free, and until then a shrink is refused.
+    shrunk = await wait_until(lambda: api.post(f"{pool}/shrink", {"by": 2}))
     assert (shrunk["concurrency"], "busy" in shrunk["reason"]) == (2, True)
     rows = (await api.get("/api/audit", target=worker.hostname))["items"]
     assert [(row["action"], row["details"]["concurrency"]) for row in rows] == [
