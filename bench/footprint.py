@@ -29,18 +29,20 @@ from tests.support.workers import Worker, make_producer
 CPU_TARGET_PERCENT, MEMORY_TARGET_MEGABYTES, IDLE_TARGET_COMMANDS = 1, 150, 10
 # The first polls ask some questions only once.
 WARM_UP_SECONDS = 10
+QUEUE_LIFE_SECONDS = 6
 MATRIX = Path(os.environ.get("BENCH_MATRIX", REPOSITORY / ".tools/matrix"))
 ACCEPTS = {"accept_content": ["json", "pickle"]}
 # By name, which is also its queue: the worker's options, and the Celery that it runs if that is installed.
 FLEET = {
-    "timers": ({"config": {}}, None),
+    # On RabbitMQ 4, Celery 5.7 takes no more ETA tasks than its prefetch window holds.
+    "timers": ({"config": {}}, "celery-5.6.2"),
     "pickled": ({"config": {}}, "celery-5.3.6"),
     "large": ({"config": {"worker_prefetch_multiplier": 8}, "pool": "threads"}, "celery-5.5.3"),
     "packed": ({"config": {"accept_content": ["msgpack"], "task_serializer": "msgpack"}}, None),
-    "eventless": ({"config": {"worker_send_task_events": False}, "concurrency": 2}, "celery-5.6.2"),
+    "eventless": ({"config": {"worker_send_task_events": False}, "concurrency": 2}, None),
     "solo": ({"config": {}, "pool": "solo"}, None),
 }
-_TROUBLE = re.compile(r"(?:WARNING|ERROR|CRITICAL)/\w+\].{0,40}|\[(?:warning|error)\].{0,70}| # .{0,40}")
+_TROUBLE = re.compile(r"(?:WARNING|ERROR|CRITICAL)/\w+\].{0,40}|\[(?:warning|error)\].{0,90}| # .{0,40}")
 
 
 class Cost(NamedTuple):
@@ -101,8 +103,8 @@ def measure(app, workers, broker, seconds):
                     "tasks.succeed", queue=queue, serializer="msgpack" if queue == "packed" else "json"
                 )
             app.send_task("tasks.succeed", queue=f"request-{began:.0f}-{second}", connection=connection)
-            if second >= 6:
-                connection.default_channel.queue_delete(f"request-{began:.0f}-{second - 6}")
+            if second >= QUEUE_LIFE_SECONDS:
+                connection.default_channel.queue_delete(f"request-{began:.0f}-{second - QUEUE_LIFE_SECONDS}")
             tree = (root := psutil.Process(broker.pid), *root.children(recursive=True))
             megabytes = max(megabytes, sum(each.memory_info().rss for each in tree) / 2**20)
             time.sleep(max(began + second + 1 - time.monotonic(), 0))
@@ -133,6 +135,7 @@ def compare(title, broker, databases, options):
         states = json.loads(Requests(api.url).get("/api/workers"))["workers"]
         versions = sorted({state["version"] for state in states if state["version"]})
         answering = sum(state["running"] is not None for state in states)
+        delayed = sum(state["delayed"] or 0 for state in states)
         for worker in workers.values():
             worker.kill()
     added = {name: watched.cpu_percent[name] - alone.cpu_percent[name] for name in FLEET}
@@ -141,6 +144,7 @@ def compare(title, broker, databases, options):
     print_row(
         title,
         f"{answering} of {len(FLEET)} ({', '.join(versions)})",
+        f"{delayed:,}",
         f"{added[costliest]:.2f}% ({costliest})",
         "; ".join(f"{name}: {line} x{count}" for (name, line), count in recurring.items()) or "none",
         f"{watched.broker_megabytes - alone.broker_megabytes:.0f} MB",
@@ -174,7 +178,7 @@ def _ports_of_workers():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["idle", "redis", "rabbitmq", "rabbitmq-4"])
-    parser.add_argument("--etas", type=int, default=30_000)
+    parser.add_argument("--etas", type=int, default=100_000)
     parser.add_argument("--seconds", type=int, default=20)
     options = parser.parse_args()
     with PostgresServer() as postgres:
@@ -189,9 +193,11 @@ def main():
                 f"{commands.total():.1f}", ", ".join(f"{name} {n:.1f}" for name, n in commands.most_common())
             )
         print_heading(
-            f"What watching adds to a fleet that holds {options.etas:,} ETA tasks",
+            f"What watching adds to a fleet that is sent {options.etas:,} ETA tasks, "
+            f"while {max(options.seconds - QUEUE_LIFE_SECONDS, 0)} queues vanish",
             "Broker",
             "Workers that answer",
+            "ETA tasks held",
             f"Most CPU of a worker (target: {CPU_TARGET_PERCENT}%)",
             "Recurring log lines (target: none)",
             f"Broker's memory (target: {MEMORY_TARGET_MEGABYTES} MB)",
@@ -205,7 +211,7 @@ def main():
                 with patch.dict(os.environ, TEST_RABBITMQ_SERVER=str(program)):
                     compare("RabbitMQ 4", RabbitServer(), databases, options)
             else:
-                print_row("RabbitMQ 4", "not installed: `make test-matrix` installs it", "", "", "")
+                print_row("RabbitMQ 4", "not installed: `make test-matrix` installs it", "", "", "", "")
 
 
 if __name__ == "__main__":
