@@ -4,16 +4,12 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from queuescope.cli import accounts
 from queuescope.cli.main import cli
 from tests.support.access import CookieClient
 
 
 @pytest.fixture
-def run(database_url, monkeypatch):
-    # It would point this process's logs at the runner's stream, which is closed afterwards.
-    monkeypatch.setattr(accounts, "configure_logs", lambda *_: None)
-
+def run(database_url):
     async def invoke(*arguments, stdin=None, exit_code=0):
         environment = {"QUEUESCOPE_DATABASE_URL": database_url}
         result = await asyncio.to_thread(CliRunner().invoke, cli, arguments, stdin, environment, False)
@@ -27,6 +23,7 @@ async def test_users_and_tokens_made_by_command_work_in_the_api(run, stack, redi
     api = await stack(redis_url, services=["api"])
     client = CookieClient(api.url)
 
+    assert "user add admin --role admin" in await run("user", "set-password", "admin", exit_code=1)
     assert "password is invalid" in await run("user", "add", "ada", stdin="short\n", exit_code=1)
     await run("user", "add", " Ada", "--role", "ADMIN", stdin="first password\r\n")
     assert (await client.sign_in("ada", "first password")).body["role"] == "admin"
@@ -38,7 +35,7 @@ async def test_users_and_tokens_made_by_command_work_in_the_api(run, stack, redi
     await run("user", "set-role", "bob", "admin")
     await run("user", "remove", "ada")
     assert json.loads(await run("user", "list", "--json")) == await api.get("/api/users")
-    assert "no user ada" in await run("user", "remove", "ada", exit_code=1)
+    assert "no user ada. `queuescope user list`" in await run("user", "remove", "ada", exit_code=1)
 
     token = await run("token", "create", "[red]ci", "--expires-at", "1 Jan 2999")
     assert (await api.request("GET", "/api/whoami", token=token)).body["role"] == "viewer"

@@ -1,7 +1,10 @@
-"""`check`, `queues` and `prune`, as people run them."""
+"""`check`, `queues`, `doctor` and `prune`, as people run them."""
 
 import json
 
+from click.testing import CliRunner
+
+from queuescope.cli.main import cli
 from tests.support.commands import run
 from tests.support.ports import free_port
 from tests.support.queues import wait_for_queue
@@ -31,6 +34,11 @@ async def test_queues_prints_names_as_text(redis_url, stack, producer):
     assert code == 0 and output.splitlines()[1].split()[:3] == ["[red]\\x1b[2Jq", "1", "0"]
     code, output = await run("queues", "--url", f"127.0.0.1:{free_port()}", "--token", "x")
     assert code == 1 and "Cannot reach Queuescope" in output
+
+
+def test_a_doctor_without_a_token_does_not_exit_as_if_it_had_findings():
+    result = CliRunner().invoke(cli, ["doctor", "--url", "127.0.0.1:1"])
+    assert result.exit_code == 2 and "Set QUEUESCOPE_TOKEN" in result.stderr
 
 
 async def test_prune_reports_what_it_deleted(database, database_url):

@@ -1,11 +1,8 @@
 """`queuescope user` and `queuescope token`."""
 
 import asyncio
-import getpass
-import os
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import TypeVar
 
@@ -14,13 +11,11 @@ from pydantic import BaseModel
 
 from queuescope.api.features.access import accounts, tokens
 from queuescope.api.web.roles import Role
-from queuescope.cli.terminal import print_json, print_table
-from queuescope.cli.upkeep import with_database
+from queuescope.cli.terminal import plain, print_json, print_table
+from queuescope.cli.upkeep import actor, migrated_database, with_database
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import NotFound
-from queuescope.shared.base.logs import configure_logs
 from queuescope.shared.base.masking import storable
-from queuescope.shared.base.migrate import migrate
 from queuescope.shared.base.settings import Settings
 
 _T = TypeVar("_T")
@@ -58,6 +53,7 @@ def list_users(settings: Settings, as_json: bool) -> None:
 @with_database
 def remove_user(settings: Settings, username: str) -> None:
     """Remove a user and end their sessions."""
+    _require_user(settings, username)
     _run(settings, lambda database: accounts.remove_user(database, actor(), username))
     click.echo(f"Removed {accounts.normal_username(username)}.")
 
@@ -68,6 +64,7 @@ def remove_user(settings: Settings, username: str) -> None:
 @with_database
 def set_role(settings: Settings, username: str, role: str) -> None:
     """Make a user a viewer, an operator or an admin."""
+    _require_user(settings, username)
     change = accounts.UserChange.parse({"role": role})
     changed = _run(settings, lambda database: accounts.change_user(database, actor(), username, change))
     click.echo(f"{changed.username} has the {changed.role} role.")
@@ -78,6 +75,7 @@ def set_role(settings: Settings, username: str, role: str) -> None:
 @with_database
 def set_password(settings: Settings, username: str) -> None:
     """Set a password and end the user's sessions. Prompts for it, or reads it from a pipe."""
+    _require_user(settings, username)
     change = accounts.UserChange.parse({"password": _read_password()})
     changed = _run(settings, lambda database: accounts.change_user(database, actor(), username, change))
     click.echo(f"Set the password of {changed.username}.")
@@ -127,19 +125,25 @@ def revoke_token(settings: Settings, name: str) -> None:
 
 def _run(settings: Settings, work: Callable[[Database], Awaitable[_T]]) -> _T:
     async def run() -> _T:
-        async with Database(settings.require_database_url()) as database:
-            await migrate(database)
+        async with migrated_database(settings) as database:
             return await work(database)
 
-    configure_logs("cli", settings.log_level)
     return asyncio.run(run())
 
 
-def actor() -> str:
-    # A container can run under a user id that has no name.
-    with suppress(KeyError, OSError):
-        return f"cli:{getpass.getuser()}"
-    return f"cli:{os.getuid()}"
+def _require_user(settings: Settings, typed: str) -> None:
+    """Comes before any prompt, so that nobody types a password in vain."""
+    username, users = accounts.normal_username(typed), _run(settings, accounts.list_users)
+    if not users:
+        raise NotFound(
+            f"There is no user {plain(username)}, nor any other: none is made when admin_token is set or "
+            "password_sign_in is off. To add one, run `queuescope user add admin --role admin`."
+        )
+    if username not in {each.username for each in users}:
+        raise NotFound(
+            f"There is no user {plain(username)}. "
+            "`queuescope user list` shows the users, and `queuescope user add` adds one."
+        )
 
 
 def _read_password() -> str:

@@ -6,17 +6,25 @@ import click
 from rich.filesize import decimal
 
 from queuescope.cli.client import Client, segment, with_client
-from queuescope.cli.terminal import duration, number, plain, print_json, print_table
+from queuescope.cli.selecting import search_option
+from queuescope.cli.terminal import (
+    CELL_CHARACTERS,
+    arguments,
+    duration,
+    number,
+    plain,
+    print_json,
+    print_lines,
+    print_table,
+)
 from queuescope.shared.base.errors import Conflict
 from queuescope.shared.base.masking import cut
-
-_SHOWN_ARGUMENT_CHARACTERS = 80
 
 
 @click.command()
 @click.argument("queue")
 @click.option("--task", "task_name", metavar="NAME", help="Only this task, from the whole queue.")
-@click.option("--search", "q", metavar="TEXT", help="Only messages whose name, id or arguments hold this.")
+@search_option
 @click.option("-n", "--limit", default=20, show_default=True)
 @click.option("--offset", default=0)
 @with_client
@@ -29,9 +37,8 @@ def peek(client: Client, as_json: bool, queue: str, **query: Any) -> None:
     if page["messages"]:
         headings = (">position", "task", "id", ">priority", ">age", ">size", "arguments")
         print_table(headings, map(_message_row, page["messages"]))
-    _print_notes(
-        f"{len(page['messages']):,} of {page['total']:,} messages.", page["reason"], *page["side_effects"]
-    )
+    shown = f"{len(page['messages']):,} of {page['total']:,} messages."
+    print_lines([shown, page["reason"], *page["side_effects"]], err=True)
 
 
 def print_census(client: Client, as_json: bool, queue: str) -> None:
@@ -42,7 +49,7 @@ def print_census(client: Client, as_json: bool, queue: str) -> None:
     print_task_counts(answer["tasks"])
     cancelled = f", of which {answer['cancelled']:,} are cancelled" if answer["cancelled"] else ""
     exact = "With --exact, every message is counted." if answer["source"] == "runs" else None
-    _print_notes(f"{answer['total']:,} messages in {queue}{cancelled}.", answer["reason"], exact)
+    print_lines([f"{answer['total']:,} messages in {queue}{cancelled}.", answer["reason"], exact], err=True)
 
 
 def print_task_counts(tasks: list[dict[str, Any]]) -> None:
@@ -66,12 +73,11 @@ def _read(client: Client, path: str, query: dict[str, Any]) -> Any:
     return answer
 
 
-def arguments_of(message: dict[str, Any]) -> str:
+def match_or_arguments(message: dict[str, Any]) -> str:
     """With what a search matched between » and «."""
     if match := message["match"]:
         return f"{match['field']}: {match['before']}»{match['text']}«{match['after']}"
-    arguments = (each for each in (message["args"], message["kwargs"]) if each not in (None, "()", "{}"))
-    return cut(" ".join(arguments), _SHOWN_ARGUMENT_CHARACTERS)
+    return cut(arguments(message), CELL_CHARACTERS)
 
 
 def _message_row(message: dict[str, Any]) -> list[str]:
@@ -83,14 +89,9 @@ def _message_row(message: dict[str, Any]) -> list[str]:
         number(message["priority"]),
         duration(message["age_seconds"]),
         _size(message["size_bytes"]),
-        arguments_of(message),
+        match_or_arguments(message),
     ]
 
 
 def _size(size_bytes: int | None) -> str:
     return "?" if size_bytes is None else decimal(size_bytes)
-
-
-def _print_notes(*notes: str | None) -> None:
-    for note in filter(None, notes):
-        click.echo(plain(note), err=True)

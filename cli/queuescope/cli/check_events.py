@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Collection
 
-from queuescope.cli.check_results import Result
+from queuescope.cli.check_results import Result, listed
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.brokers.ports.capability import require
 from queuescope.shared.brokers.ports.control import Command, Control
@@ -11,7 +11,6 @@ from queuescope.shared.workers.polls import ask_configs, poll_workers
 
 _PATIENCE_SECONDS = 10
 _QUIET_SECONDS = 1
-_LISTED = 10
 
 
 async def check_events(broker: Broker, names: Collection[str]) -> AsyncIterator[Result]:
@@ -24,21 +23,21 @@ async def check_events(broker: Broker, names: Collection[str]) -> AsyncIterator[
         yield Result(
             "warn",
             "events",
-            f"{_listed(mute)}: task events are off, so no runs are recorded. "
+            f"{listed(mute)}: task events are off, so no runs are recorded. "
             "Set worker_send_task_events = True, or start the worker with -E.",
         )
     if silent:
         yield Result(
             "warn",
             "events",
-            f"{_listed(silent)}: no answer came to `enable_events`, which may still turn task events on. "
+            f"{listed(silent)}: no answer came to `enable_events`, which may still turn task events on. "
             "If they should be off, run `celery control disable_events --destination NAME`.",
         )
     if untried:
         yield Result(
             "note",
             "events",
-            f"{_listed(untried)}: too busy to be asked whether -E is set. "
+            f"{listed(untried)}: too busy to be asked whether -E is set. "
             "Once Queuescope runs, `queuescope doctor` names any worker that sends no task events.",
         )
     if not all(config.sends_sent_events for config in configs.values()):
@@ -72,7 +71,3 @@ async def _try_events(control: Control, names: set[str]) -> tuple[set[str], set[
     were_off = {name for name, reply in replies.items() if reply == {"ok": "task events enabled"}}
     await control.tell(Command("disable_events", {}, were_off))
     return were_off, names - replies.keys()
-
-
-def _listed(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:_LISTED])

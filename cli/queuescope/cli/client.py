@@ -14,6 +14,7 @@ import click
 import orjson
 
 from queuescope.cli.running import find_running
+from queuescope.cli.terminal import plain
 from queuescope.shared.base.errors import InvalidInput, NotSignedIn, QueuescopeError, Unavailable
 from queuescope.shared.base.masking import describe_error, mask_url
 
@@ -37,9 +38,10 @@ def segment(name: str) -> str:
 def _naming_options(detail: str) -> str:
     """The API names a field, and at a terminal that was typed as an option."""
     found, context = _FIELD.match(detail), click.get_current_context(silent=True)
-    for option in context.command.params if found and context else ():
-        if found and isinstance(option, click.Option) and option.name == found[1]:
-            return f"The option {' or '.join(option.opts)} {detail[found.end() :]}"
+    if found and context:
+        for option in context.command.params:
+            if isinstance(option, click.Option) and option.name == found[1]:
+                return f"The option {' or '.join(option.opts)} {detail[found.end() :]}"
     return detail
 
 
@@ -75,7 +77,7 @@ class Client:
         try:
             answer: Any = None if status == 204 else orjson.loads(content)
             if status >= 300:
-                raise QueuescopeError(_naming_options(answer["detail"]))
+                raise QueuescopeError(plain(_naming_options(answer["detail"])))
         except (ValueError, LookupError, TypeError):
             raise Unavailable(
                 f"{mask_url(self.url)} answered {status}, and not as Queuescope does. Check QUEUESCOPE_URL."

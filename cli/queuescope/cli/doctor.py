@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from queuescope.cli.client import Client, segment, with_client
-from queuescope.cli.terminal import number, plain, print_json, print_table
+from queuescope.cli.terminal import moment, number, plain, print_json, print_table
 from queuescope.shared.base.errors import InvalidInput, QueuescopeError
 from queuescope.shared.base.wording import counted
 
@@ -17,7 +17,17 @@ _LISTED_TASKS = 3
 _COLOURS = {"critical": "red", "warning": "yellow"}
 
 
-@click.command()
+class _Doctor(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Other commands exit with 1 on an error, which here would mean findings."""
+        try:
+            return super().invoke(ctx)
+        except QueuescopeError as error:
+            click.echo(f"Error: {plain(error)}", err=True)
+            sys.exit(_UNKNOWN)
+
+
+@click.command(cls=_Doctor)
 @click.option("--what-if", "queue", metavar="QUEUE", help="Predict the queue's waits under other settings.")
 @click.option("--minutes", type=float, help="How much history --what-if replays.  [default: 60]")
 @click.option("--load", type=float, help="Replay this multiple of the traffic.")
@@ -32,22 +42,18 @@ def doctor(client: Client, as_json: bool, queue: str | None, **options: float | 
     could not predict.
     """
     body = {name: value for name, value in options.items() if value is not None}
-    try:
-        if queue is None and body:
-            raise InvalidInput(f"--{next(iter(body)).replace('_', '-')} goes with --what-if QUEUE.")
-        if queue == "":
-            raise InvalidInput("--what-if needs the name of a queue.")
-        if queue is None:
-            answer = client.get("/api/doctor")
-        else:
-            answer = client.request("POST", f"/api/queues/{segment(queue)}/what-if", body)
-        if as_json:
-            print_json(answer)
-        if answer["reason"]:
-            raise QueuescopeError(answer["reason"])
-    except QueuescopeError as error:
-        click.echo(f"Error: {plain(error)}", err=True)
-        sys.exit(_UNKNOWN)
+    if queue is None and body:
+        raise InvalidInput(f"--{next(iter(body)).replace('_', '-')} goes with --what-if QUEUE.")
+    if queue == "":
+        raise InvalidInput("--what-if needs the name of a queue.")
+    if queue is None:
+        answer = client.get("/api/doctor")
+    else:
+        answer = client.request("POST", f"/api/queues/{segment(queue)}/what-if", body)
+    if as_json:
+        print_json(answer)
+    if answer["reason"]:
+        raise QueuescopeError(answer["reason"])
     if not as_json:
         (_print_diagnosis if queue is None else _print_what_if)(answer)
     if answer.get("findings"):
@@ -57,7 +63,7 @@ def doctor(client: Client, as_json: bool, queue: str | None, **options: float | 
 def _print_diagnosis(answer: dict[str, Any]) -> None:
     for finding in answer["findings"]:
         severity = click.style(finding["severity"].upper(), fg=_COLOURS[finding["severity"]], bold=True)
-        click.echo(f"{severity} {finding['kind']}, since {_time(finding['since'])}")
+        click.echo(f"{severity} {finding['kind']}, since {moment(finding['since'])} UTC")
         _paragraph(finding["summary"], 2)
         for position, fix in enumerate(finding["fixes"], 1):
             _paragraph(f"{position}. {'First aid: ' if fix['first_aid'] else ''}{fix['title']}", 2)
@@ -68,13 +74,15 @@ def _print_diagnosis(answer: dict[str, Any]) -> None:
     for text in answer["unchecked"]:
         _paragraph(f"Not checked: {text}", 0)
     found = len(answer["findings"])
-    click.echo(f"{counted(found, 'finding') if found else 'No findings'} at {_time(answer['checked_at'])}.")
+    click.echo(
+        f"{counted(found, 'finding') if found else 'No findings'} at {moment(answer['checked_at'])} UTC."
+    )
 
 
 def _print_what_if(answer: dict[str, Any]) -> None:
     runs = f"{'the latest ' * answer['truncated']}{answer['runs']:,} runs"
     _paragraph(answer["summary"], 0)
-    _paragraph(f"Replayed {runs} of {answer['queue']}, since {_time(answer['since'])}.", 0)
+    _paragraph(f"Replayed {runs} of {answer['queue']}, since {moment(answer['since'])} UTC.", 0)
     _paragraph(answer["match"]["summary"], 0)
     click.echo()
     predicted = [scenario for scenario in answer["scenarios"] if scenario["wait"]]
@@ -134,7 +142,3 @@ def _paragraph(text: str, indent: int) -> None:
     width = min(shutil.get_terminal_size().columns, 110) if sys.stdout.isatty() else sys.maxsize
     lines = textwrap.wrap(plain(text), max(width - indent - 3, 20), break_on_hyphens=False)
     click.echo(" " * indent + f"\n{' ' * (indent + 3)}".join(lines))
-
-
-def _time(iso_time: str) -> str:
-    return f"{iso_time[:10]} {iso_time[11:19]} UTC"

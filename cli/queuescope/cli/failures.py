@@ -6,12 +6,11 @@ from typing import Any
 import click
 
 from queuescope.cli.client import Client, segment, with_client
-from queuescope.cli.terminal import duration, number, plain, print_json, print_table
+from queuescope.cli.terminal import CELL_CHARACTERS, duration, number, plain, print_json, print_table
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.masking import cut
 from queuescope.shared.base.wording import counted
 
-_SHOWN_CHARACTERS = 80
 _HEADINGS = ("id", "state", ">failed", ">retried", ">last seen", "task", "exception", "location")
 
 
@@ -72,6 +71,6 @@ def _row(group: dict[str, Any]) -> list[str]:
         number(group["retried_count"]),
         f"{duration(age.total_seconds())} ago",
         group["task_name"] or "?",
-        cut(": ".join(filter(None, (group["exception_type"], group["message"]))), _SHOWN_CHARACTERS),
+        cut(": ".join(filter(None, (group["exception_type"], group["message"]))), CELL_CHARACTERS),
         group["location"] or "",
     ]

@@ -7,15 +7,13 @@ from contextlib import asynccontextmanager
 import click
 
 from queuescope.api.features.audit.log import record_audit
-from queuescope.cli.accounts import actor
 from queuescope.cli.options import with_settings
 from queuescope.cli.private_databases import list_databases
 from queuescope.cli.terminal import plain
-from queuescope.cli.upkeep import private_server_url, with_database
+from queuescope.cli.upkeep import actor, migrated_database, private_server_url, with_database
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import Conflict, InvalidInput, NotFound
 from queuescope.shared.base.logs import configure_logs
-from queuescope.shared.base.migrate import migrate
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
 from queuescope.shared.brokers.base import Broker
@@ -68,8 +66,7 @@ def detach(settings: Settings) -> None:
 
 @asynccontextmanager
 async def _opened(settings: Settings) -> AsyncIterator[tuple[Database, Broker]]:
-    async with open_broker(settings) as broker, Database(settings.require_database_url()) as database:
-        await migrate(database)
+    async with open_broker(settings) as broker, migrated_database(settings) as database:
         if not broker.unsupported:
             await broker.ping()
         yield database, broker
@@ -111,8 +108,7 @@ async def _move(settings: Settings) -> None:
 
 
 async def _copy(settings: Settings) -> None:
-    async with Database(settings.require_database_url()) as database:
-        await migrate(database)
+    async with migrated_database(settings) as database:
         installation = await Installation.load(database)
         if not installation.copy_of:
             await require_stopped(database)

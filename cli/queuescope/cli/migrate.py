@@ -7,7 +7,6 @@ import click
 
 from queuescope.cli.upkeep import with_database
 from queuescope.shared.base.database import Database
-from queuescope.shared.base.logs import configure_logs
 from queuescope.shared.base.migrate import migrate
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.runs.conversion import Converted, conversion_progress, convert_runs
@@ -20,7 +19,6 @@ _REPORT_SECONDS = 2
 @with_database
 def migrate_command(settings: Settings, schema_only: bool) -> None:
     """Bring the database's schema up to date, and convert the runs of an older one."""
-    configure_logs("migrate", settings.log_level)
     asyncio.run(_migrate(settings.require_database_url(), schema_only))
 
 

@@ -1,26 +1,17 @@
 """`queuescope census`, `remove`, `purge`, `undo` and `cancel`."""
 
-import sys
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import wraps
-from typing import Any
+from collections.abc import Sequence
 
 import click
-from rich.console import Console
-from rich.progress import Progress
 
-from queuescope.cli.browsing import arguments_of, print_census, print_task_counts
-from queuescope.cli.client import Client, segment, with_client
-from queuescope.cli.terminal import plain, print_json
-from queuescope.shared.base.errors import Conflict, InvalidInput, NotFound, Unavailable
+from queuescope.cli.browsing import match_or_arguments, print_census
+from queuescope.cli.client import Client, segment
+from queuescope.cli.confirming import Answer, Confirmer, with_confirmer
+from queuescope.cli.selecting import search_option, selection_of, task_ids_argument
+from queuescope.cli.terminal import plain
+from queuescope.shared.base.errors import NotFound
 from queuescope.shared.base.wording import counted
 
-Answer = dict[str, Any]
-
-# How long a command keeps following its operation while the API restarts.
-_PATIENCE_SECONDS = 60
 _VERBS = {
     "delete": ("remove", "Removed"),
     "purge": ("remove", "Removed"),
@@ -29,91 +20,8 @@ _VERBS = {
     "undo": ("put back", "Put back"),
     "census": ("count", "Counted"),
 }
-_PHASES = {"broker": "Changing the queue", "runs": "Updating the runs", None: "Done"}
 
-_task = click.option("--task", "task_name", metavar="NAME", help="The task's exact name.")
-_search = click.option(
-    "--search",
-    "q",
-    metavar="TEXT",
-    help="A whole number, an id or its first 8 characters, or any other text.",
-)
-_task_ids = click.argument("task_ids", nargs=-1, metavar="[TASK_ID]...")
 _permanent = click.option("--permanent", is_flag=True, help="Skip the trash, so that there is no undo.")
-
-
-@dataclass(frozen=True)
-class Confirmer:
-    """Shows what a request would do, asks, sends it, and says what it did."""
-
-    client: Client
-    as_json: bool
-    yes: bool
-    dry_run: bool
-
-    def request(self, path: str, body: Answer, describe: Callable[[Answer], list[str]]) -> None:
-        if not (self.yes or self.dry_run):
-            preview = self.client.request("POST", path, body | {"dry_run": True})
-            _echo(describe(preview), err=True)
-            if not (preview.get("matched", 1) or preview.get("held_cancelled") or preview.get("unrecorded")):
-                if self.as_json:
-                    print_json(preview)
-                return
-            if "limit_to_confirm" in preview:
-                if not preview["limit_to_confirm"]:
-                    raise InvalidInput("Nothing was changed.")
-                body = body | {"limit": preview["limit_to_confirm"]}
-            if preview.get("kind") == "retry":
-                body = body | {"unless_retried_since": preview["created_at"]}
-            if not sys.stdin.isatty():
-                raise InvalidInput(
-                    "Nothing was changed: there is no terminal to ask on. Add --yes to go ahead."
-                )
-            environment = self.client.get("/api/whoami")["environment"]
-            question = f"Go ahead on {plain(environment)}?" if environment else "Go ahead?"
-            click.confirm(question, abort=True, err=True)
-        answer = self._follow(path, body | {"dry_run": self.dry_run})
-        if self.as_json:
-            print_json(answer)
-        else:
-            print_task_counts(answer.get("tasks") or [])
-            _echo(describe(answer))
-        if answer.get("state") == "failed":
-            raise Conflict(plain(answer["error"]))
-
-    def _follow(self, path: str, body: Answer) -> Answer:
-        console = Console(stderr=True)
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-            bar = progress.add_task("Working", total=None)
-            answer: Answer = self.client.request("POST", path, body)
-            heard_at = time.monotonic()
-            while answer.get("state") == "running":
-                phase = "Retrying" if answer["error"] else _PHASES[answer["phase"]]
-                progress.update(bar, description=phase, total=1, completed=answer["progress"])
-                try:
-                    time.sleep(0.2)
-                    answer = self.client.get(f"/api/operations/{answer['operation_id']}")
-                    heard_at = time.monotonic()
-                except (Unavailable, KeyboardInterrupt) as error:
-                    if (
-                        isinstance(error, KeyboardInterrupt)
-                        or time.monotonic() - heard_at > _PATIENCE_SECONDS
-                    ):
-                        raise Unavailable(
-                            f"{error} The operation {answer['operation_id']} goes on in the API.".strip()
-                        ) from None
-        return answer
-
-
-def with_confirmer(command: Callable[..., None]) -> Callable[..., None]:
-    @click.option("--dry-run", is_flag=True, help="Only say what would happen.")
-    @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
-    @with_client
-    @wraps(command)
-    def run(*, client: Client, as_json: bool, yes: bool, dry_run: bool, **options: Any) -> None:
-        command(Confirmer(client, as_json, yes, dry_run), **options)
-
-    return run
 
 
 @click.command()
@@ -131,9 +39,9 @@ def census(confirmer: Confirmer, queue: str, exact: bool) -> None:
 
 @click.command()
 @click.argument("queue")
-@_task_ids
-@_task
-@_search
+@task_ids_argument
+@click.option("--task", "task_name", metavar="NAME", help="The task's exact name.")
+@search_option
 @click.option("--to", "target", metavar="QUEUE", help="Move them to this queue instead of the trash.")
 @_permanent
 @with_confirmer
@@ -174,11 +82,11 @@ def undo(confirmer: Confirmer, operation_id: str | None) -> None:
 
 
 @click.command()
-@_task_ids
-@_task
-@_search
+@task_ids_argument
+@click.option("--task", "task_name", metavar="NAME", help="A name or, without --in-queue, a pattern.")
+@search_option
 @click.option("--queue", help="Only the runs of this queue.")
-@click.option("--status", metavar="STATUS", help="Only queued, started or retried runs.")
+@click.option("--status", metavar="STATUS", help="Only the runs with this status, such as queued.")
 @click.option("--worker", metavar="NAME", help="Only the runs of this worker.")
 @click.option("--terminate", is_flag=True, help="Also kill those that are running.")
 @click.option(
@@ -206,16 +114,6 @@ def cancel(
             selection | {"action": "cancel"},
             _describe_operation,
         )
-
-
-def selection_of(task_ids: Sequence[str], wanted: dict[str, str | None]) -> Answer:
-    given = {name: value for name, value in wanted.items() if value is not None}
-    # An empty shell variable must not widen the selection.
-    if not all(value.strip() for value in given.values()):
-        raise click.UsageError("An option that selects tasks is empty.")
-    if bool(task_ids) == bool(given):
-        raise click.UsageError("Give either task ids, or a filter such as --task NAME.")
-    return {"filter": given} if given else {"task_ids": " ".join(task_ids).replace(",", " ").split()}
 
 
 def _latest_removal(client: Client) -> str:
@@ -257,7 +155,7 @@ def _describe_operation(operation: Answer) -> list[str]:
 
 
 def _describe_example(example: Answer) -> str:
-    return f"  {example['task_name'] or '(unreadable)'} {example['task_id']} {arguments_of(example)}".rstrip()
+    return f"  {example['task_name'] or '(unreadable)'} {example['task_id']} {match_or_arguments(example)}".rstrip()
 
 
 def _describe_cancel(answer: Answer) -> list[str]:
@@ -273,7 +171,3 @@ def _describe_cancel(answer: Answer) -> list[str]:
     lines += (f"  {each['count']:,}: {each['text']}" for each in answer["outcomes"])
     lines += (f"{note}: {answer[name]:,}." for name, note in notes.items() if answer[name])
     return [*lines, *answer["warnings"]]
-
-
-def _echo(lines: list[str], err: bool = False) -> None:
-    click.echo("\n".join(map(plain, lines)), err=err)

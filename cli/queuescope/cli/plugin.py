@@ -3,7 +3,7 @@
 import click
 
 from queuescope.cli.client import Client, segment, with_client
-from queuescope.cli.terminal import plain, print_json
+from queuescope.cli.terminal import plain, print_json, print_lines
 from queuescope.shared.base.errors import Unavailable
 from queuescope.shared.base.wording import counted
 
@@ -17,7 +17,7 @@ def give_back(client: Client, as_json: bool, worker: str) -> None:
     if as_json:
         print_json(answer)
     if answer["count"] is None:
-        raise Unavailable(answer["reason"])
+        raise Unavailable(plain(answer["reason"]))
     lines = [
         f"{answer['worker']} gave back {counted(answer['count'], 'task')}.",
         answer["reason"],
@@ -25,8 +25,8 @@ def give_back(client: Client, as_json: bool, worker: str) -> None:
         *(f"It kept {kept['count']:,}. {kept['reason']}" for kept in answer["kept"]),
         answer["holding_back"] and "It takes no more until it has a free slot.",
     ]
-    for line in () if as_json else filter(None, lines):
-        click.echo(plain(line))
+    if not as_json:
+        print_lines(lines)
 
 
 @click.command("run-now")
@@ -38,10 +38,10 @@ def run_now(client: Client, as_json: bool, task_id: str) -> None:
     if as_json:
         print_json(answer)
     if answer["started"] is None:
-        raise Unavailable(answer["reason"])
+        raise Unavailable(plain(answer["reason"]))
     lines = [
         answer["started"] and f"{answer['worker']} runs it as soon as it has a free slot.",
         answer["reason"],
     ]
-    for line in () if as_json else filter(None, lines):
-        click.echo(plain(line))
+    if not as_json:
+        print_lines(lines)

@@ -19,7 +19,7 @@ from queuescope.cli.processes import POLL_SECONDS, Child, temporary_folder
 from queuescope.shared.base.errors import Conflict, DatabaseUnavailable, InvalidInput
 
 _SOCKET_FOLDER_PURPOSE = "postgres"
-_LEFTOVER_STOP_SECONDS = 120
+_STOP_SECONDS = 120
 _INITDB_OPTIONS = (
     "--username=queuescope",
     "--auth-local=trust",
@@ -75,7 +75,7 @@ class PrivatePostgres:
 
     def stop(self) -> None:
         if self._child:
-            self._child.stop(signal.SIGINT, _LEFTOVER_STOP_SECONDS)
+            self._child.stop(signal.SIGINT, _STOP_SECONDS)
 
     def _create_cluster(self) -> None:
         # Made aside, so that an interrupted first start leaves no half of a cluster.
@@ -102,7 +102,7 @@ class PrivatePostgres:
                     self._programs / program,
                     "-D",
                     f"/proc/self/fd/{descriptor}" if by_descriptor else cluster,
-                    *list(options),
+                    *options,
                 ],
                 orphan_signal=signal.SIGINT,
                 pass_fds=[descriptor],
@@ -180,7 +180,7 @@ def _wait_for_leftovers(cluster: Path, descriptor: int) -> None:
     if not _try_lock(descriptor) and (state := _read_pid_file(cluster)):
         with suppress(ProcessLookupError):
             os.kill(state.pid, signal.SIGINT)
-    deadline = time.monotonic() + _LEFTOVER_STOP_SECONDS
+    deadline = time.monotonic() + _STOP_SECONDS
     while not _try_lock(descriptor):
         if time.monotonic() > deadline:
             raise Conflict(f"An earlier PostgreSQL in {cluster} does not stop. End its processes.")

@@ -6,16 +6,15 @@ from typing import Any
 import click
 
 from queuescope.cli.client import Client, segment, with_client
-from queuescope.cli.operations import Answer, Confirmer, selection_of, with_confirmer
-from queuescope.cli.tasks import tasks
-from queuescope.cli.terminal import plain, print_json
+from queuescope.cli.confirming import Answer, Confirmer, with_confirmer
+from queuescope.cli.selecting import selection_of, task_ids_argument, with_run_filters
+from queuescope.cli.terminal import print_json, print_lines
 from queuescope.shared.base.wording import counted
 
-_NO_FILTERS = {"sort", "limit", "wants_all", "as_csv", "as_json", "url", "token"}
 
-
-@click.command(params=[option for option in tasks.params if option.name not in _NO_FILTERS])
-@click.argument("task_ids", nargs=-1, metavar="[TASK_ID]...")
+@click.command()
+@task_ids_argument
+@with_run_filters
 @click.option("--per-second", metavar="NUMBER", help="Send no faster than this.")
 @click.option("--send-to", metavar="QUEUE", help="Send them to this queue instead of their own.")
 @click.option(
@@ -27,7 +26,6 @@ _NO_FILTERS = {"sort", "limit", "wants_all", "as_csv", "as_json", "url", "token"
 def retry(
     confirmer: Confirmer,
     task_ids: Sequence[str],
-    status: Sequence[str],
     per_second: str | None,
     send_to: str | None,
     from_shown_arguments: bool,
@@ -35,8 +33,7 @@ def retry(
 ) -> None:
     """Send failed, lost and rejected runs again, each once."""
     body = {"per_second": per_second, "queue": send_to, "from_shown_arguments": from_shown_arguments}
-    selection = selection_of(task_ids, wanted | {"status": ",".join(status) if status else None})
-    confirmer.request("/api/tasks/retry-bulk", body | selection, _describe)
+    confirmer.request("/api/tasks/retry-bulk", body | selection_of(task_ids, wanted), _describe)
 
 
 @click.command()
@@ -48,7 +45,7 @@ def stop(client: Client, as_json: bool, operation_id: str) -> None:
     if as_json:
         print_json(answer)
     else:
-        click.echo("\n".join(map(plain, _describe(answer))))
+        print_lines(_describe(answer))
 
 
 def _describe(operation: Answer) -> list[str]:

@@ -19,13 +19,17 @@ _PURPOSE = "running"
 _NOTE = "note.json"
 
 
+def _home() -> str:
+    return os.environ.get("XDG_DATA_HOME") or str(Path.home())
+
+
 class Running(BaseModel):
     url: str
     token: str = Field(repr=False)
     database_url: str = Field(repr=False)
     data_dir: Path
-    # Like the default data directory, notes are kept apart by these.
-    home: str = Field(default_factory=lambda: _home())
+    # A command with another home has another default data directory, and so is not meant for this one.
+    home: str = Field(default_factory=_home)
 
 
 @contextmanager
@@ -56,7 +60,3 @@ def _read(folder: Path) -> Running | None:
     except (OSError, ValueError):
         pass
     return None
-
-
-def _home() -> str:
-    return os.environ.get("XDG_DATA_HOME") or str(Path.home())

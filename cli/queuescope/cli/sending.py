@@ -5,7 +5,7 @@ import uuid
 import click
 
 from queuescope.cli.client import segment
-from queuescope.cli.operations import Answer, Confirmer, with_confirmer
+from queuescope.cli.confirming import Answer, Confirmer, with_confirmer
 
 
 @click.command()

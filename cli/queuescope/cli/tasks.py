@@ -1,59 +1,38 @@
 """`queuescope tasks`."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from queuescope.cli.client import Client, with_client
-from queuescope.cli.terminal import duration, plain, print_json, print_table
+from queuescope.cli.selecting import filter_of, with_run_filters
+from queuescope.cli.terminal import CELL_CHARACTERS, arguments, duration, plain, print_json, print_table
 from queuescope.shared.base.masking import cut
 from queuescope.shared.base.spreadsheets import RUN_COLUMNS, csv_lines
 from queuescope.shared.base.wording import counted
 
 _MOST_RUNS_A_PAGE = 1000
-_SHOWN_CHARACTERS = 80
 
 Page = dict[str, Any]
 
 
 @click.command()
-@click.option("--status", multiple=True, metavar="STATUS", help="One or several, as in failed,lost.")
-@click.option("--task", "task_name", metavar="NAME", help="A name, or a pattern such as 'orders.*'.")
-@click.option("--queue")
-@click.option("--worker", metavar="NAME")
-@click.option("--search", "q", metavar="TEXT", help="An id, a number, or text in the arguments or an error.")
-@click.option("--root", "root_id", metavar="ID", help="Only the runs of this workflow.")
-@click.option("--exception", "exception_type", metavar="CLASS")
-@click.option("--failure", "failure_id", metavar="ID", help="Only the runs of this group of failures.")
-@click.option("--from", "--since", "date_from", metavar="WHEN", help="A date, or a time ago such as 1h.")
-@click.option("--to", "--until", "date_to", metavar="WHEN")
-@click.option("--dates", metavar="seen|ended", help="What the dates apply to. [default: seen]")
+@with_run_filters
 @click.option("--sort", metavar="newest|runtime|wait", help="[default: newest]")
 @click.option("-n", "--limit", type=click.IntRange(min=1), default=50, show_default=True)
 @click.option("--all", "wants_all", is_flag=True, help="Every match, however far back.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @with_client
-def tasks(
-    client: Client,
-    as_json: bool,
-    as_csv: bool,
-    status: Sequence[str],
-    limit: int,
-    wants_all: bool,
-    **query: str | None,
-) -> None:
+def tasks(client: Client, as_json: bool, as_csv: bool, limit: int, wants_all: bool, **options: Any) -> None:
     """List runs, newest first."""
     if as_json and as_csv:
         raise click.UsageError("Give either --json or --csv, not both.")
-    query["status"] = ",".join(status) if status else None
-    if not all(value.strip() for value in query.values() if value is not None):
-        raise click.UsageError("An option that selects tasks is empty.")
     runs: list[dict[str, Any]] = []
     shown = 0
     first: Page = {}
-    for page in _pages(client, query, sys.maxsize if wants_all else limit):
+    for page in _pages(client, filter_of(options), sys.maxsize if wants_all else limit):
         if as_csv:
             _print_csv(page["items"], with_heading=not first)
         else:
@@ -90,22 +69,19 @@ def _print_csv(runs: list[dict[str, Any]], *, with_heading: bool) -> None:
 
 
 def _row(run: dict[str, Any]) -> list[str]:
-    arguments = " ".join(
-        each for each in (run["args"], run["kwargs"]) if each not in (None, "()", "[]", "{}")
-    )
     return [
         run["task_id"],
         run["task_name"] or "?",
         run["status"],
         run["queue"] or "?",
-        _second(run["first_seen_at"]),
+        _to_the_second(run["first_seen_at"]),
         duration(run["wait_seconds"]) if run["started_at"] else "",
         "" if run["runtime_seconds"] is None else duration(run["runtime_seconds"]),
-        cut(run["exception"] or arguments, _SHOWN_CHARACTERS),
+        cut(run["exception"] or arguments(run), CELL_CHARACTERS),
     ]
 
 
-def _second(moment: str) -> str:
+def _to_the_second(moment: str) -> str:
     return moment[:19] + "Z"
 
 
@@ -115,4 +91,4 @@ def _notes(answer: Page, shown: int) -> Iterator[str]:
         candidates = "newest " * bool(answer["candidates_since"]) + counted(answer["candidates"], "run")
         yield f"Arguments were shortened in {shortened:,} of the {candidates} searched, so a match may be missing."
     if answer["sorted_back_to"]:
-        yield f"Only those seen since {_second(answer['sorted_back_to'])} were compared."
+        yield f"Only those seen since {_to_the_second(answer['sorted_back_to'])} were compared."

@@ -1,6 +1,7 @@
 """Output for people at a terminal. Users' text is never markup, and carries no escape sequences."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import click
@@ -13,6 +14,7 @@ from queuescope.shared.base import wording
 
 # Wide enough that nothing wraps when the output goes to a pipe.
 _PIPE_WIDTH = 10_000
+CELL_CHARACTERS = 80
 
 
 def plain(value: object) -> str:
@@ -27,6 +29,22 @@ def number(value: float | None) -> str:
 
 def duration(seconds: float | None) -> str:
     return "?" if seconds is None else wording.duration(seconds)
+
+
+def moment(iso_time: str) -> str:
+    """To the second. The API's times are in UTC."""
+    return f"{datetime.fromisoformat(iso_time):%Y-%m-%d %H:%M:%S}"
+
+
+def arguments(task: Mapping[str, Any]) -> str:
+    """Those of a run or of a message."""
+    return " ".join(each for each in (task["args"], task["kwargs"]) if each not in (None, "()", "[]", "{}"))
+
+
+def print_lines(lines: Iterable[object], err: bool = False) -> None:
+    """Leaves out those that are empty, None or false."""
+    for line in filter(None, lines):
+        click.echo(plain(line), err=err)
 
 
 def print_json(answer: Any) -> None:

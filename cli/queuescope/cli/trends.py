@@ -1,12 +1,11 @@
 """`queuescope trends`, `compare` and `mark`."""
 
-from datetime import datetime
 from typing import Any
 
 import click
 
 from queuescope.cli.client import Client, with_client
-from queuescope.cli.terminal import duration, number, plain, print_json, print_table
+from queuescope.cli.terminal import duration, moment, number, plain, print_json, print_table
 
 _VERDICTS = {"no_clear_change": "no clear change", "too_few_runs": "too few runs to tell"}
 _ENDINGS = ("succeeded", "failed", "revoked", "rejected")
@@ -31,12 +30,12 @@ def trends(client: Client, as_json: bool, **query: str | None) -> None:
         notes = [
             each["label"]
             for each in answer["marks"]
-            if _time(point["start"]) <= _time(each["at"]) < _time(point["end"])
+            if moment(point["start"]) <= moment(each["at"]) < moment(point["end"])
         ]
         if point["has_gap"]:
             notes.append("events missed")
         if point["figures"] or notes:
-            rows.append([_time(point["start"]), *_cells(point["figures"]), "; ".join(notes)])
+            rows.append([moment(point["start"]), *_cells(point["figures"]), "; ".join(notes)])
     headings = (
         "from (UTC)",
         ">ended",
@@ -76,9 +75,9 @@ def compare(client: Client, as_json: bool, **query: str | None) -> None:
         return
     if not answer["at"]:
         raise click.ClickException("There is no mark yet. Give a moment with --at.")
-    click.echo(f"{plain(answer['mark']['label']) if answer['mark'] else 'Around'} {_time(answer['at'])} UTC")
+    click.echo(f"{plain(answer['mark']['label']) if answer['mark'] else 'Around'} {moment(answer['at'])} UTC")
     for side in ("before", "after"):
-        click.echo(f"{side.capitalize()}: {_time(answer[side]['start'])} to {_time(answer[side]['end'])}")
+        click.echo(f"{side.capitalize()}: {moment(answer[side]['start'])} to {moment(answer[side]['end'])}")
     if answer["after"]["start"] == answer["after"]["end"]:
         click.echo("It is too soon to tell: the span that holds this moment has not ended yet.")
         return
@@ -97,39 +96,40 @@ def _compared(task: dict[str, Any]) -> list[str]:
 @click.argument("label", required=False)
 @click.option("--at", metavar="WHEN", help=f"{_WHEN} [default: now]")
 @click.option("--list", "wants_list", is_flag=True, help="List the marks of the last 30 days.")
-@click.option("--delete", "doomed", type=int, metavar="ID")
+@click.option("--delete", "id_to_delete", type=int, metavar="ID")
 @with_client
 def mark(
-    client: Client, as_json: bool, label: str | None, at: str | None, wants_list: bool, doomed: int | None
+    client: Client,
+    as_json: bool,
+    label: str | None,
+    at: str | None,
+    wants_list: bool,
+    id_to_delete: int | None,
 ) -> None:
     """Mark a moment, such as a deploy, on the charts."""
-    if (label is not None) + wants_list + (doomed is not None) != 1 or (at and label is None):
+    if (label is not None) + wants_list + (id_to_delete is not None) != 1 or (at and label is None):
         raise click.UsageError("Give a label (and perhaps --at), or --list, or --delete.")
-    if doomed is not None:
-        answer = client.request("DELETE", f"/api/marks/{doomed}")
+    if id_to_delete is not None:
+        answer = client.request("DELETE", f"/api/marks/{id_to_delete}")
     elif wants_list:
         answer = client.get("/api/marks", hours=720)
     else:
         answer = client.request("POST", "/api/marks", {"label": label, "at": at})
     if as_json:
         print_json(answer)
-    elif doomed is not None:
-        click.echo(f"Deleted mark {doomed}.")
+    elif id_to_delete is not None:
+        click.echo(f"Deleted mark {id_to_delete}.")
     elif wants_list:
         rows = (
-            [each["id"], _time(each["at"]), each["label"], each["created_by"] or ""]
+            [each["id"], moment(each["at"]), each["label"], each["created_by"] or ""]
             for each in answer["items"]
         )
         print_table((">id", "at (UTC)", "label", "by"), rows)
     else:
         click.echo(
-            f"Marked {_time(answer['at'])} UTC. Later, run `queuescope compare --mark {answer['id']}`."
+            f"Marked {moment(answer['at'])} UTC. Later, run `queuescope compare --mark {answer['id']}`."
         )
 
 
 def _ended(figures: dict[str, Any]) -> int:
     return sum(figures[name] for name in _ENDINGS)
-
-
-def _time(moment: str) -> str:
-    return f"{datetime.fromisoformat(moment):%Y-%m-%d %H:%M:%S}"

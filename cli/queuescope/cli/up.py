@@ -21,10 +21,10 @@ from queuescope.cli.processes import exit_on_signals
 from queuescope.cli.running import Running, announced
 from queuescope.cli.supervisor import Restartable, keep_running, running_services
 from queuescope.cli.terminal import plain
+from queuescope.cli.upkeep import migrated_database
 from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import QueuescopeError
 from queuescope.shared.base.logs import configure_logs
-from queuescope.shared.base.migrate import migrate
 from queuescope.shared.base.service import DEFAULT_PORTS, listening
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers import open_broker
@@ -98,8 +98,7 @@ async def _check_addresses(settings: Settings, port: int) -> None:
 
 
 async def _prepare_database(settings: Settings, make_admin: bool) -> tuple[str, str] | None:
-    async with open_broker(settings) as broker, Database(settings.require_database_url()) as database:
-        await migrate(database)
+    async with open_broker(settings) as broker, migrated_database(settings) as database:
         await attach(database, broker, needs_broker=False)
         return await ensure_first_admin(database) if make_admin else None
 

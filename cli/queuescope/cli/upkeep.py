@@ -2,9 +2,10 @@
 
 import asyncio
 import functools
+import getpass
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ from queuescope.cli.options import with_settings
 from queuescope.cli.private_databases import find_database
 from queuescope.cli.private_postgres import cluster_folder, private_postgres, running_server_url
 from queuescope.cli.running import find_running
+from queuescope.shared.base.database import Database
 from queuescope.shared.base.errors import InvalidInput
 from queuescope.shared.base.logs import configure_logs
+from queuescope.shared.base.migrate import migrate
 from queuescope.shared.base.settings import Settings
 
 
@@ -29,6 +32,21 @@ def with_database(command: Callable[..., None]) -> Callable[..., None]:
             command(settings=settings.model_copy(update={"database_url": url}), **options)
 
     return with_settings(run)
+
+
+@asynccontextmanager
+async def migrated_database(settings: Settings) -> AsyncIterator[Database]:
+    async with Database(settings.require_database_url()) as database:
+        await migrate(database)
+        yield database
+
+
+def actor() -> str:
+    """Who the audit log says did it."""
+    # A container can run under a user id that has no name.
+    with suppress(KeyError, OSError):
+        return f"cli:{getpass.getuser()}"
+    return f"cli:{os.getuid()}"
 
 
 @contextmanager

@@ -15,7 +15,7 @@ _MOST_LISTED_RUNS = 50
 @click.command()
 @click.argument("task_id", required=False, metavar="[ID]")
 @click.option("--status", type=click.Choice(["unfinished", "failed"], case_sensitive=False))
-@click.option("--limit", type=int, help="How many workflows to list; 50 by default.")
+@click.option("-n", "--limit", type=int, help="How many workflows to list; 50 by default.")
 @with_client
 def workflows(client: Client, as_json: bool, task_id: str | None, **wanted: Any) -> None:
     """List unfinished and failed workflows, or show the one that a task, group or chord belongs to."""

@@ -3,7 +3,6 @@
 import os
 import random
 import time
-from pathlib import Path
 from typing import Any
 
 from celery import Celery
@@ -30,12 +29,12 @@ app.conf.update(
 )
 
 
-# While this file exists in the demo's folder, the tax vendor is down.
-OUTAGE = Path("vendor-is-down")
+# While this key exists in the demo's Redis, the tax vendor is down. The demo's image cannot write a file.
+OUTAGE_KEY = "shop:vendor-is-down"
 
 
 def _file_invoice(**_arguments: object) -> str:
-    if OUTAGE.exists():
+    if app.backend.client.exists(OUTAGE_KEY):
         raise ConnectionError("The tax vendor answered 503 Service Unavailable.")
     return "filed"
 

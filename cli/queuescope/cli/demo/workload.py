@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from decimal import Decimal
 
 from celery import group
@@ -22,6 +22,7 @@ _SECONDS_BETWEEN_REPORTS = 45
 _FLOOD_AT_START = 1_500
 _INVOICES_IN_OUTAGE = 550
 _DEEPEST_QUEUE = 20_000
+_CELERY = (sys.executable, "-P", "-m", "celery", "--quiet", "--app", tasks.__name__)
 
 # A story yields to let about a second pass.
 Story = Iterator[None]
@@ -39,7 +40,7 @@ def _until(condition: Callable[[], object]) -> Story:
 class Shop:
     def __init__(self, broker: Redis, cleanup: ExitStack) -> None:
         self._broker = broker
-        self._workers: dict[str, Child] = {}
+        self._children: dict[str, Child] = {}
         self._numbers = itertools.count(1000)
         cleanup.callback(self._close)
 
@@ -105,19 +106,9 @@ class Shop:
         beat.kill()
         self._start_beat(tasks.export_ledger.name)
 
-    def _start_beat(self, lost_entry: str) -> Child:
-        celery = [sys.executable, "-P", "-m", "celery", "--quiet", "--app", tasks.__name__, "beat"]
-        self._workers["beat"] = Child(
-            # This scheduler keeps no file.
-            [*celery, "--loglevel=CRITICAL", "--scheduler=celery.beat:Scheduler"],
-            env=os.environ | {"SHOP_LOST_ENTRY": lost_entry, "PYTHONWARNINGS": "ignore"},
-            stdout=subprocess.DEVNULL,
-        )
-        return self._workers["beat"]
-
     def outage(self) -> Story:
         """The vendor comes back once all have failed, so a retry succeeds."""
-        tasks.OUTAGE.touch()
+        self._broker.set(tasks.OUTAGE_KEY, 1)
         for _ in range(_INVOICES_IN_OUTAGE):
             number = next(self._numbers)
             # Without the plugin, only plain arguments can be rebuilt for a retry.
@@ -125,25 +116,33 @@ class Shop:
             tasks.file_invoice.delay(order_id=number, total=total)
         yield from _until(lambda: not self._broker.exists("celery"))
         yield from _seconds(2)
-        tasks.OUTAGE.unlink()
+        self._broker.delete(tasks.OUTAGE_KEY)
 
     def _has_room(self, queue: str) -> bool:
         return self._broker.llen(queue) < _DEEPEST_QUEUE
 
     def _start_worker(self, name: str, queue: str, *options: str) -> Child:
-        celery = [sys.executable, "-P", "-m", "celery", "--quiet", "--app", tasks.__name__, "worker"]
         quiet = ["--without-mingle", "--without-gossip", "--loglevel=CRITICAL"]
         plugin = ["--include=queuescope_worker"] if has_plugin() else []
-        self._workers[name] = Child(
-            [*celery, *quiet, *plugin, f"--hostname={name}@demo", f"--queues={queue}", *options],
+        self._children[name] = Child(
+            [*_CELERY, "worker", *quiet, *plugin, f"--hostname={name}@demo", f"--queues={queue}", *options],
             env=os.environ | {"C_FORCE_ROOT": "1", "PYTHONWARNINGS": "ignore"},
             stdout=subprocess.DEVNULL,
         )
-        return self._workers[name]
+        return self._children[name]
+
+    def _start_beat(self, lost_entry: str) -> Child:
+        self._children["beat"] = Child(
+            # This scheduler keeps no file.
+            [*_CELERY, "beat", "--loglevel=CRITICAL", "--scheduler=celery.beat:Scheduler"],
+            env=os.environ | {"SHOP_LOST_ENTRY": lost_entry, "PYTHONWARNINGS": "ignore"},
+            stdout=subprocess.DEVNULL,
+        )
+        return self._children["beat"]
 
     def _close(self) -> None:
-        for worker in self._workers.values():
-            worker.kill()
+        for child in self._children.values():
+            child.kill()
 
 
 def main(redis_url: str) -> None:
@@ -169,4 +168,7 @@ def main(redis_url: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    with suppress(SystemExit):
+        main(sys.argv[1])
+    # In an ordinary exit, each chord's result would try to unsubscribe from Redis, and print a traceback.
+    os._exit(0)
