@@ -148,6 +148,7 @@ def test_the_documented_values_render(tmp_path):
         ("ingest.replicas=0", "replicas"),
         ("ingress.enabled=true", "host"),
         ("settings.broker_url=redis://x", "secretSettings.broker_url"),
+        ("settings.oidc_client_secret=x", "secretSettings.oidc_client_secret"),
         ("settings.port=80", "settings.port"),
         ("autoscalers[0].queue=emails", "deployment"),
     ],

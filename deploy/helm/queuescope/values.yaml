@@ -11,6 +11,7 @@ secretSettings:
   broker_url: {name: queuescope, key: broker-url}
   database_url: {name: queuescope, key: database-url}
   # admin_token: {name: queuescope, key: admin-token}
+  # oidc_client_secret: {name: queuescope, key: oidc-client-secret}
 
 # Any other settings, such as `run_retention_days: 7`.
 settings: {}

@@ -31,7 +31,7 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- range $name, $value := .Values.settings }}
 {{- if kindIs "invalid" $value }}
 {{- /* null leaves the default. */}}
-{{- else if has $name (list "broker_url" "database_url" "admin_token" "bus_url" "rabbitmq_management_url") }}
+{{- else if has $name (list "broker_url" "broker_password" "database_url" "admin_token" "bus_url" "rabbitmq_management_url" "result_backend" "oidc_client_secret") }}
 {{- fail (printf "settings.%s can hold a password. Put it in a Secret, and name that in secretSettings.%s." $name $name) }}
 {{- else if has $name (list "host" "port") }}
 {{- fail (printf "settings.%s is set by the chart. Remove it." $name) }}
