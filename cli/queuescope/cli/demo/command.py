@@ -26,8 +26,8 @@ _TOUR = """Trouble to find:
            Two bugs in pricing hide among timeouts. See Tasks, then Failures.
            Payments fail, syncs are retried, and reminders wait for their ETA.
   finance  A chord waits for a member on this queue, which has no worker. See Tasks, then Workflows.
-One minute in, beat loses an entry, which is then late. See Tasks, then Schedules.
-Two minutes in, a deploy makes one task slower. See Insights, then Compare.
+About two minutes in, beat loses an entry, which is then late. See Tasks, then Schedules.
+A deploy also makes one task slower. See Insights, then Compare.
 The demo's data is deleted when it stops.
 """
 

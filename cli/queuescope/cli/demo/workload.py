@@ -102,7 +102,8 @@ class Shop:
     def keep_time(self) -> Story:
         """A deploy restarts beat, and loses one of its entries."""
         beat = self._start_beat("")
-        yield from _seconds(60)
+        # Late enough for a second schedule to be learned. With only one, beat itself would seem to have stopped.
+        yield from _seconds(100)
         beat.kill()
         self._start_beat(tasks.export_ledger.name)
 
