@@ -46,9 +46,16 @@ class Outcomes:
         on_failure, on_timeout = Request.on_failure, Request.on_timeout
 
         def on_failure_watched(request: Any, exc_info: Any, *args: Any, **kwargs: Any) -> Any:
+            ending = None
             with self._features.guard("messages", "notes"):
-                self._on_failure(request, exc_info.exception)
-            return on_failure(request, exc_info, *args, **kwargs)
+                ending = self._on_failure(request, exc_info.exception)
+            try:
+                return on_failure(request, exc_info, *args, **kwargs)
+            finally:
+                # The later ending counts, and Celery 5.7 has just reported a rejection as a failure.
+                if ending:
+                    with self._features.guard("notes"):
+                        self._send_note(request, ending)
 
         def on_timeout_watched(request: Any, soft: bool, *args: Any, **kwargs: Any) -> Any:
             if not soft:
@@ -58,20 +65,20 @@ class Outcomes:
 
         Request.on_failure, Request.on_timeout = on_failure_watched, on_timeout_watched
 
-    def _on_failure(self, request: Any, error: Any) -> None:
+    def _on_failure(self, request: Any, error: Any) -> str | None:
+        """Returns the ending, if it is one that Celery has no event for."""
         if type(error).__name__ == "ExceptionWithTraceback":
             error = error.exc
         if isinstance(error, Ignore):
-            if error.args != _REPLACED:
-                self._send_note(request, "ignored")
-        elif isinstance(error, Reject):
-            # A message that was acknowledged early cannot be requeued, and Celery sends no event for it.
-            if request.acknowledged:
-                self._send_note(request, "rejected")
+            return None if error.args == _REPLACED else "ignored"
+        if isinstance(error, Reject):
+            # A message that was acknowledged early cannot be requeued.
             if request.acknowledged or not error.requeue:
                 self._send_message(request, "rejected")
-        elif not isinstance(error, (Retry, Terminated)):
+            return "rejected" if request.acknowledged else None
+        if not isinstance(error, (Retry, Terminated)):
             self._send_message(request, "failed")
+        return None
 
     def _on_unknown_task(self, message: Any, id: str, **_: Any) -> None:
         with self._features.guard("messages"):

@@ -184,10 +184,12 @@ async def test_notes_progress_a_lost_task_and_sending(
         app.send_task("tasks.reject", [False, str(tmp_path / "once")]).id,
     )
     await seen(ignored, status="ignored")
-    await seen(rejected, status="rejected")
+    # The plugin's note and Celery's events arrive apart, and Celery 5.7 also reports a failure.
+    await seen(rejected, status="rejected", sent_at=..., started_at=...)
     await retryable(queuescope, 1, task_ids=[ignored, rejected])
     assert (await queuescope.post(f"/api/tasks/{rejected}/retry"))["count"] == 1
-    await seen(rejected, status="succeeded")
+    again = await seen(rejected, status="succeeded")
+    assert [attempt["outcome"] for attempt in again["attempts"]] == ["rejected", "succeeded"]
 
     path, body = "/api/task-types/tasks.add/send", {"args": [2**40, 1], "task_id": str(uuid.uuid4())}
     await wait_until(lambda: queuescope.post(path, body | {"dry_run": True}))
