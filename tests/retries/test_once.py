@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 
 import pytest
 from redis import Redis
@@ -17,7 +18,7 @@ from queuescope.shared.brokers.redis import publish as redis_publish
 from queuescope.shared.installation import detaching
 from tests.retries.runs import by, drain, failed_run, seed_failures
 from tests.support.commands import run
-from tests.support.events import store
+from tests.support.events import event, store
 from tests.support.services import ADMIN_TOKEN
 from tests.support.waiting import wait_until
 
@@ -66,6 +67,22 @@ async def test_interruptions_before_and_after_each_sending_repeat_nothing(
     assert not await database.fetchval(
         "SELECT EXISTS (SELECT FROM retry_targets UNION ALL SELECT FROM retry_batches)"
     )
+
+
+async def test_only_a_new_attempt_keeps_an_examined_run_from_being_sent(
+    redis_url, stack, database, monkeypatch
+):
+    late, ran_again = ids(2)
+    await seed_failures(database, ids(2))
+    now = time.time()
+
+    async def events_arrive_meanwhile(*arguments, read=retry.read_messages):
+        await store(database, [event("rejected", late, now, requeue=False), *failed_run(ran_again, now)])
+        return await read(*arguments)
+
+    monkeypatch.setattr(retry, "read_messages", events_arrive_meanwhile)
+    answer = await (await stack(redis_url, services=["api"])).post(BULK, FAILED)
+    assert (sent_ids(redis_url), by(answer, "skipped", "reason")) == ([late], {"retried_meanwhile": 1})
 
 
 async def test_pace_stop_repeats_and_detach(redis_url, stack, database):

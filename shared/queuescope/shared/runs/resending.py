@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from queuescope.shared.base.database import Connection, Database
-from queuescope.shared.protocol.events import SENT
+from queuescope.shared.protocol.events import RECEIVED, SENT
 from queuescope.shared.runs.attempts import attempts_of
 from queuescope.shared.runs.failure_groups import count_failures, failures_in
 from queuescope.shared.runs.progress import follow
@@ -15,14 +15,14 @@ from queuescope.shared.runs.steps import AT, History
 from queuescope.shared.runs.store import RunStore
 from queuescope.shared.runs.tallying import Standing, Tallies, add_tallies, tally_change
 
+RETRYABLE = ("failed", "lost", "rejected")
 _BEFORE_ANY_STEP = 1.0
 
 
 class Resending(NamedTuple):
     queue: str
-    # The run as it was read. One that has changed since is left alone.
-    status: str
-    history: bytes | None
+    # The time of the run's latest step when it was examined.
+    seen_until: float
 
 
 async def note_resendings(
@@ -37,12 +37,22 @@ async def note_resendings(
             _sent(task_id, row, texts_of(row)._replace(queue=runs[task_id].queue), username, tallies),
         )
         for task_id, (table, row) in (await store.find(connection, list(runs))).items()
-        if (row.status, row.history) == runs[task_id][1:]
+        if _still_awaits_retry(row, runs[task_id].seen_until)
     ]
     await store.write(connection, [], changed)
     await add_tallies(connection, tallies)
     await count_failures(connection, failures_in(row for (_, before), row in changed if not before.causes))
     return {row.task_id for _, row in changed}
+
+
+def _still_awaits_retry(row: Row, seen_until: float) -> bool:
+    """Late events of the attempt that ended may still come. Only a new attempt, or another outcome, counts."""
+    if row.status not in RETRYABLE or row.cancel_requested_at:
+        return False
+    return not any(
+        at > seen_until and (kind == RECEIVED or (kind == SENT and requested_by))
+        for at, kind, _, requested_by, _ in history_of(row).steps
+    )
 
 
 async def note_sending(database: Database, task_id: str, texts: Texts, username: str) -> bool:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from asyncpg import Record
 from pydantic import BaseModel
 
-from queuescope.api.features.retries.outcomes import RETRYABLE, Counts, SkipReason, Source
+from queuescope.api.features.retries.outcomes import Counts, SkipReason, Source
 from queuescope.api.features.retries.result_backend import StoredCall, read_calls
 from queuescope.api.web.context import Context
 from queuescope.shared.base.resources import load_queries
@@ -15,7 +15,8 @@ from queuescope.shared.protocol.composing import CONTENT_TYPES, JSON, Envelope, 
 from queuescope.shared.protocol.events import SENT
 from queuescope.shared.protocol.shown_arguments import is_plain, read_shown
 from queuescope.shared.runs.attempts import attempts_of
-from queuescope.shared.runs.steps import History, Step
+from queuescope.shared.runs.resending import RETRYABLE, Resending
+from queuescope.shared.runs.steps import AT, History, Step
 from queuescope.shared.workers.topology import adopt_topology
 
 _NOT_SHOWN = "(not shown)"
@@ -39,6 +40,9 @@ class Retryable:
     # None for a kept message, which is read only when it is about to be sent.
     call: StoredCall | None = None
     content_type: str = JSON
+
+    def resending(self) -> Resending:
+        return Resending(self.queue, max((step[AT] for step in _steps(self.run)), default=0.0))
 
     def rebuilt(self) -> Envelope | None:
         if not (call := self.call):

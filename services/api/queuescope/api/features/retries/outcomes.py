@@ -24,7 +24,6 @@ SkipReason = Literal[
     "missing_queue",
 ]
 
-RETRYABLE = ("failed", "lost", "rejected")
 # What a second click meets.
 NOTHING_LEFT: tuple[SkipReason, ...] = ("not_failed", "under_way", "retried_meanwhile")
 

@@ -7,8 +7,7 @@ attempt that takes over offers the last batch again, and the broker takes it onl
 import asyncio
 import json
 import time
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import zstandard
 from asyncpg import Record
@@ -28,16 +27,14 @@ from queuescope.shared.brokers.ports.journal import TakenOver
 from queuescope.shared.brokers.ports.publish import Outgoing, Refused, Sender
 from queuescope.shared.protocol.composing import afresh
 from queuescope.shared.runs.kept_messages import read_messages
-from queuescope.shared.runs.resending import Resending, note_resendings
+from queuescope.shared.runs.resending import note_resendings
 from queuescope.shared.runs.stamps import use_stamps
 from queuescope.shared.runs.store import RunStore
 from queuescope.shared.workers.topology import adopt_topology
 
 BATCH_RUNS = 1_000
 _TURN_SECONDS = 0.25
-_UNSENT = (
-    "Runs of that batch may show as queued without being so. They can be retried once they show as lost."
-)
+_UNSENT = "Runs of that batch may show as queued without being so. Those become unknown in the end."
 
 
 class RetryKind(OperationKind):
@@ -95,6 +92,13 @@ def show_counts(operation: Operation, counts: Counts, options: Options) -> None:
     operation.warnings += counts.warnings()
 
 
+class _Batch(NamedTuple):
+    verdicts: list[Verdict]
+    # Both by task id: the runs that can be retried, and the messages of those that still have one.
+    chosen: dict[str, Retryable]
+    ready: dict[str, Outgoing]
+
+
 class _Retry:
     def __init__(self, job: Job, sender: Sender, stamped: Database) -> None:
         self._job = job
@@ -108,20 +112,31 @@ class _Retry:
         state = await self._resume()
         per_second = state.options.per_second
         size = most = min(max(int(per_second * _TURN_SECONDS), 1), BATCH_RUNS) if per_second else BATCH_RUNS
-        due_at = 0.0
-        while state.position < job.total and not await self._database.fetchval(QUERIES["is_stopped"], job.id):
-            if (wait := due_at - time.monotonic()) > 0:
-                await asyncio.sleep(min(wait, _TURN_SECONDS))
-                continue
-            began = time.monotonic()
-            task_ids = await self._database.fetchval(QUERIES["next_targets"], job.id, state.position, size)
-            verdicts = _within_bytes(await examine(job.context, task_ids, state.options))
-            # Large messages make short batches, and then examining a full one each time would be a waste.
-            size = min(2 * len(verdicts), most)
-            if messages := await self._record(state, verdicts):
-                await self._sender.send(job.chunks - 1, messages)
-                job.note_queue_changed()
-            due_at = began + len(messages) / per_second if per_second else 0
+        due_at, read_ahead = 0.0, None
+        try:
+            while state.position < job.total and not await self._is_stopped():
+                if (wait := due_at - time.monotonic()) > 0:
+                    await asyncio.sleep(min(wait, _TURN_SECONDS))
+                    continue
+                began = time.monotonic()
+                batch = await (read_ahead or self._read(state, size))
+                # Large messages make short batches, and then examining a full one each time would be a waste.
+                size = min(2 * len(batch.verdicts), most)
+                messages = await self._record(state, batch)
+                # A paced retry would only let what it has read grow old.
+                if not per_second and state.position < job.total:
+                    read_ahead = asyncio.create_task(self._read(state, size))
+                if messages:
+                    await self._sender.send(job.chunks - 1, messages)
+                    job.note_queue_changed()
+                due_at = began + len(messages) / per_second if per_second else 0
+        finally:
+            if read_ahead:
+                read_ahead.cancel()
+                await asyncio.gather(read_ahead, return_exceptions=True)
+
+    async def _is_stopped(self) -> bool:
+        return bool(await self._database.fetchval(QUERIES["is_stopped"], self._job.id))
 
     async def _resume(self) -> RetryState:
         job = self._job
@@ -132,8 +147,9 @@ class _Retry:
             await self._sender.send(last["number"], json.loads(zstandard.decompress(last["messages"])))
         return RetryState.model_validate(row["retry"])
 
-    async def _record(self, state: RetryState, verdicts: Sequence[Verdict]) -> list[Outgoing]:
-        job = self._job
+    async def _read(self, state: RetryState, size: int) -> _Batch:
+        task_ids = await self._database.fetchval(QUERIES["next_targets"], self._job.id, state.position, size)
+        verdicts = _within_bytes(await examine(self._job.context, task_ids, state.options))
         chosen = {each.run["task_id"]: each for each in verdicts if isinstance(each, Retryable)}
         kept = await read_messages(self._database, [key for key, each in chosen.items() if not each.call])
         ready = {
@@ -141,14 +157,14 @@ class _Retry:
             for task_id, each in chosen.items()
             if (envelope := afresh(kept[task_id]) if task_id in kept else each.rebuilt())
         }
-        seen = {
-            key: Resending(each.queue, each.run["status"], each.run["history"])
-            for key, each in chosen.items()
-        }
+        return _Batch(verdicts, chosen, ready)
+
+    async def _record(self, state: RetryState, batch: _Batch) -> list[Outgoing]:
+        job = self._job
+        verdicts, chosen, ready = batch
+        resendings = {task_id: chosen[task_id].resending() for task_id in ready}
         async with self._stamped.transaction() as connection:
-            noted = await note_resendings(
-                connection, self._store, {key: seen[key] for key in ready}, job.username
-            )
+            noted = await note_resendings(connection, self._store, resendings, job.username)
             task_ids = [task_id for task_id in ready if task_id in noted]
             messages = [ready[task_id] for task_id in task_ids]
             count(
