@@ -39,6 +39,11 @@ async def lock_runs(connection: Connection) -> None:
     await connection.execute(_queries["lock"])
 
 
+async def use_indexes(connection: Connection) -> None:
+    """For the rest of a transaction that looks up many runs by their ids."""
+    await connection.execute(_queries["use_indexes"])
+
+
 # A `Row`, or the `PLAIN_COLUMNS` of a run that succeeded.
 AnyRow = tuple[Any, ...]
 # The table that a run lies in, and its row.
@@ -59,7 +64,7 @@ class RunStore:
         self._last_turn = ""
 
     async def begin(self, connection: Connection) -> None:
-        await connection.execute(_queries["use_indexes"])
+        await use_indexes(connection)
         previous, turn, _ = (await connection.fetch(_queries["lock"]))[0]
         # After a rollback the numbers differ too.
         if previous != self._last_turn or len(self._remembered) > _REMEMBERED_RUNS:

@@ -6,7 +6,7 @@ from typing import Literal, Protocol, TypeVar
 
 from queuescope.shared.base.database import Connection, Database
 from queuescope.shared.base.resources import load_queries
-from queuescope.shared.runs.store import LIVE, lock_runs, on_table
+from queuescope.shared.runs.store import LIVE, lock_runs, on_table, use_indexes
 
 # What an operation did to the messages of a chunk.
 Change = Literal["remove", "undo", "move", "cancel"]
@@ -29,9 +29,10 @@ Seen = TypeVar("Seen", bound=SeenRun)
 
 async def _prepare_marks(connection: Connection, task_ids: Sequence[str]) -> None:
     """Takes the writers' lock, and brings into `live_runs` those of the runs that are stored elsewhere."""
+    await use_indexes(connection)
     await lock_runs(connection)
-    if elsewhere := await connection.fetchval(_queries["not_live"], task_ids):
-        await connection.execute(on_table(_queries["reopen"], LIVE), elsewhere)
+    if elsewhere := set(task_ids).difference(await connection.fetchval(_queries["live_among"], task_ids)):
+        await connection.execute(on_table(_queries["reopen"], LIVE), sorted(elsewhere))
 
 
 def _count(status: str) -> int:

@@ -51,7 +51,7 @@ CREATE TABLE stored_runs (
 -- Unfinished runs, and those that Queuescope marked lately. An event changes no indexed column, and the
 -- spare room keeps the new row on its page, so no index is touched.
 CREATE TABLE live_runs (PRIMARY KEY (task_id)) INHERITS (stored_runs)
-WITH (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.05);
+WITH (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX live_runs_by_time ON live_runs (first_seen_at);
 CREATE INDEX live_runs_by_queue ON live_runs (queue, date_bin('1 minute', first_seen_at, '2000-01-01Z'));
 CREATE INDEX live_runs_by_name ON live_runs (task_name, date_bin('1 minute', first_seen_at, '2000-01-01Z'));

@@ -1,10 +1,7 @@
 -- What Queuescope itself notes on runs. Each statement runs under the writers' lock, and only on live_runs.
 
--- name: not_live
-SELECT ARRAY(
-    SELECT id FROM unnest($1::text[]) AS id
-    WHERE (SELECT true FROM live_runs WHERE task_id = id COLLATE "C") IS NULL
-);
+-- name: live_among
+SELECT ARRAY(SELECT task_id FROM live_runs WHERE task_id = ANY($1::text[]));
 
 -- name: reopen
 -- Brings finished runs back to where they can be marked. The sampler files them away again.
