@@ -7,10 +7,12 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from queuescope.sampler.jobs.flows import refresh_flows
+from queuescope.sampler.jobs.flows import FlowKeeper
 from queuescope.sampler.jobs.retention import prune
 from queuescope.sampler.jobs.rollups import absorb_tallies, merge_old_rollups
 from queuescope.shared.base.settings import Settings
+from queuescope.shared.brokers import open_broker
+from queuescope.shared.queues.listing import QueueReader
 from queuescope.shared.queues.snapshots import Flows
 from queuescope.shared.runs import figures as run_figures
 from queuescope.shared.runs.figures import read_run_figures
@@ -29,13 +31,15 @@ async def store_waits(database, waits, ago, **call):
     await absorb_tallies(database)
 
 
-async def test_waits_are_exact_over_the_last_15_minutes(database):
+async def test_waits_are_exact_over_the_last_15_minutes(database, redis_url):
     await store_waits(database, [1, 2, 3, 10], lambda n: 100)
     await store_waits(database, [500], lambda n: 16 * 60, name="too old")
     await store(
         database, [received("no send time", time.time()), *whole_run("no send time", time.time())[2:]]
     )
-    await refresh_flows(database)
+    settings = Settings(broker_url=redis_url)
+    async with open_broker(settings) as broker:
+        await FlowKeeper(database, QueueReader(settings, database, broker)).refresh()
     recent = (await Flows.load(database)).queues["celery"].recent
     assert dict(recent.wait) == {"runs": 4, "p50": 2.5, "p95": 8.95, "max": 10, "approximate": False}
     assert (recent.broker_wait.max, recent.buffer_wait.max) == (2.5, 7.5)

@@ -1,7 +1,6 @@
 """The ingest service: events in, runs out."""
 
 import asyncio
-import gc
 import secrets
 import socket
 from contextlib import suppress
@@ -27,8 +26,6 @@ _queries = load_queries(__file__, "progress")
 
 
 async def serve(settings: Settings) -> None:
-    # Folding makes many short-lived tuples and no cycles; at the default threshold collecting them is costly.
-    gc.set_threshold(100_000)
     async with (
         open_broker(settings) as broker,
         Database(settings.require_database_url(), max_connections=2) as database,

@@ -130,8 +130,9 @@ def merge_simple(task_id: str, news: News, stored: Row | None, tallies: Tallies)
             round(finished * 1e6) - START_OF_2000, runtime, task_id, status, name, queue or None, worker, args, kwargs,
             result[1] or None, numbers, root_id, parent_id,
         )  # fmt: skip
-    if wait is not None and buffer_wait is not None:
-        wait, buffer_wait = round(wait, 6), round(buffer_wait, 6)
+    if sent_at and received_at and started_at:
+        wait = max(started_at - sent_at, 0) / 1e6
+        buffer_wait = min(wait, (started_at - received_at) / 1e6)
     columns = (
         first_seen_at, sent_at, received_at, started_at, None, None, task_id, status, name, queue or None, worker,
         args, kwargs, None, numbers, root_id, parent_id, None, None, round(steps[-1][0] * 1e6) - START_OF_2000, 0,
