@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
@@ -30,6 +31,8 @@ _log = structlog.get_logger()
 def run_service(name: str, settings: Settings, serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
     """Runs `serve` until SIGTERM or SIGINT cancels it; its `finally` blocks are where it drains."""
     configure_logs(name, settings.log_level)
+    # What the imports made lasts for good, and each full collection would spend 80 ms on it.
+    gc.freeze()
 
     async def main() -> None:
         task = asyncio.create_task(serve())

@@ -6,6 +6,7 @@ takes the root of whichever member finished last. So roots are joined wherever a
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from queuescope.api.features.workflows.models import Group, Member
@@ -15,6 +16,7 @@ from queuescope.shared.protocol.canvas import Outline
 
 MOST_RUNS = 20_000
 _MOST_ROUNDS = 6
+_MANY_IDS = 200
 _COLUMNS = Member.__match_args__.index("group_id")
 
 queries = load_queries(__file__, "workflows")
@@ -30,6 +32,20 @@ def members_query(name: str) -> str:
 
 async def fetch_members(database: Database, name: str, *arguments: Any) -> list[Member]:
     return list(map(member_in, await database.fetch(members_query(name), *arguments)))
+
+
+async def _fetch_by_id(database: Database, task_ids: set[str]) -> list[Member]:
+    """An id costs a look into every table. Many are a group's, sent together, so a sample shows where most are."""
+    found: list[Member] = []
+    if len(task_ids) > _MANY_IDS:
+        sample = await fetch_members(database, "by_id", list(islice(task_ids, _MANY_IDS // 4)))
+        if seen := [run.first_seen_at for run in sample if run.first_seen_at]:
+            margin = (max(seen) - min(seen)) / 5
+            span, most_read = (min(seen) - margin, max(seen) + margin), 10 * len(task_ids)
+            found = await fetch_members(database, "by_id_around", list(task_ids), *span, most_read)
+    if rest := task_ids - {run.task_id for run in found}:
+        found += await fetch_members(database, "by_id", list(rest))
+    return found
 
 
 class Family:
@@ -101,14 +117,16 @@ class Family:
 
     async def _read_trees(self, task_ids: set[str]) -> list[str]:
         database = self._database
-        found = await fetch_members(database, "by_id", list(task_ids))
+        found = await _fetch_by_id(database, task_ids)
         # An id that no run has may be the root of runs that are still recorded.
         roots = ({run.root_id for run in found} | (task_ids - {run.task_id for run in found})) - self._roots
         self._roots |= roots
-        if unread := list(roots - task_ids):
-            found += await fetch_members(database, "by_id", unread)
+        if unread := roots - task_ids:
+            found += await _fetch_by_id(database, unread)
         room = max(MOST_RUNS - len(self.runs) - len(found), 0)
-        descendants = await fetch_members(database, "descendants", list(roots), room + 1) if roots else []
+        query = "descendants_of_many" if len(roots) > _MANY_IDS else "descendants"
+        # Each table's index wants the roots in order, and would sort them again.
+        descendants = await fetch_members(database, query, sorted(roots), room + 1) if roots else []
         if len(descendants) > room or len(task_ids) > MOST_RUNS:
             self.is_truncated = True
             found += await fetch_members(database, "unsuccessful_descendants", list(roots), MOST_RUNS // 4)

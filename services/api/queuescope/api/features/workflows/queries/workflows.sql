@@ -11,8 +11,17 @@ WITH members AS NOT MATERIALIZED (
 -- name: by_id
 SELECT * FROM members WHERE task_id = ANY($1::text[]);
 
+-- name: by_id_around
+-- Those of $1 among $4 runs at most that were first seen from $2 to $3.
+SELECT * FROM (SELECT * FROM members WHERE first_seen_at BETWEEN $2 AND $3 LIMIT $4) AS around
+WHERE task_id IN (SELECT unnest($1::text[]));
+
 -- name: descendants
 SELECT * FROM members WHERE other_root_id = ANY($1::text[]) LIMIT $2;
+
+-- name: descendants_of_many
+-- The subquery hides the roots from the planner, which would weigh each of them against every table.
+SELECT * FROM members WHERE other_root_id = ANY((SELECT $1::text[])::text[]) LIMIT $2;
 
 -- name: unsuccessful_descendants
 SELECT * FROM members WHERE other_root_id = ANY($1::text[]) AND status <> 'succeeded' LIMIT $2;
