@@ -81,14 +81,18 @@ async def test_the_list_names_what_each_failed_on_or_waits_for(api, database):
             *whole_run("done", T),
             *whole_run("done-alone", T),
             *under(whole_run("done-2", T + 2), "done"),
+            *whole_run("vague", T + 1.5, name="export"),
+            *under([received("vague-2", T + 3)], "vague"),
+            *under([received("held-1", T + 3)], "held"),
         ],
     )
+    await database.execute("UPDATE live_runs SET status = 'unknown' WHERE task_id IN ('vague-2', 'held-1')")
 
     async def listed(**query):
         found = await api.get("/api/workflows", **query)
         return [(each["root_id"], each["name"], each["status"]) for each in found["workflows"]]
 
-    unfinished = [("parent", "crawl", "running"), ("held", "plan", "waiting")]
+    unfinished = [("parent", "crawl", "running"), ("held", "plan", "waiting"), ("vague", "export", "unknown")]
     assert await listed() == [*unfinished, ("broken", "fetch", "failed")]
     assert await listed(status=" Unfinished") == unfinished
     assert await listed(status="failed") == [("broken", "fetch", "failed")]
@@ -110,7 +114,20 @@ async def test_a_large_group_folds_and_a_larger_one_keeps_its_failure(api, datab
         events += under(whole_run(f"b{n}", T + 4, name="upload", error=error), "root", f"a{n}")
     # Each is the other's parent, as when the first events of a replaced task were missed.
     events += under(whole_run("x", T + 6), "root", "y") + under(whole_run("y", T + 6), "root", "x")
-    await store(database, events)
+    # A top-level group, whose members are each a root. One was first seen long after the rest.
+    members = [f"m{n}" for n in range(250)]
+    for n, member in enumerate(members):
+        events += whole_run(member, T + (n / 100 if n else 900))
+    await store(database, events + under(whole_run("child", T + 1_800), "m9"))
+    await database.execute(
+        "INSERT INTO run_groups (task_id, group_id) SELECT unnest($1::text[]), 'g'", members
+    )
+    assert [run["task_id"] for run in (await api.get("/api/workflows/g"))["runs"]] == [
+        *members[1:],
+        "m0",
+        "child",
+    ]
+
     html = await api.get("/workflow", id="a7")
     assert html.count("300 ×") == 2 and html.count("<tr id=") == 6
     assert all(text in html for text in ("id=a7", "id=b299", "299 succeeded", "2 ×"))

@@ -1,5 +1,6 @@
 """Lists the workflows that are unfinished or have failed, each by the one run that says most."""
 
+import asyncio
 from typing import Annotated
 
 from pydantic import Field
@@ -30,7 +31,9 @@ class Listed(Choice):
 
 
 class WorkflowQuery(Input):
-    status: Listed | None = Field(None, description="By default, both.")
+    status: Listed | None = Field(
+        None, description="By default, both. One with a run whose outcome is unknown counts as unfinished."
+    )
     limit: Annotated[int, Field(ge=1, le=200)] = 50
 
 
@@ -38,30 +41,28 @@ async def list_workflows(call: Call, query: WorkflowQuery) -> WorkflowList:
     database = call.context.database
     queues = await read_queues(call)
     stalled = [queue for queue in queues.values() if stall_of(queue)]
-    runs: list[Member] = []
-    has_more = False
-    for kind, statuses in ((Listed.FAILED, FAILED), (Listed.UNFINISHED, UNFINISHED)):
-        if query.status in (kind, None):
-            names = [queue.name for queue in stalled if kind is Listed.UNFINISHED]
-            limits = (_MOST_READ_RUNS, _MOST_READ_ROOTS, query.limit + 1)
-            rows = await database.fetch(members_query("telling"), statuses, names, *limits)
-            runs += map(member_in, rows)
-            has_more |= any(row[-1] for row in rows)
+    runs, has_more = await _telling_runs(database, query, [queue.name for queue in stalled])
     if query.status is not Listed.UNFINISHED:
         runs += await _failed_first_steps(database)
     rows = await database.fetch(queries["groups_of"], [run.task_id for run in runs])
     groups = {task_id: Group(group_id, chord_id, 1) for task_id, group_id, chord_id in rows}
     if query.status is not Listed.FAILED:
         runs += await _stalled_first_steps(call, stalled, groups, query.limit + 1)
-        unfinished_roots = list({run.root_id for run in runs if run.status in UNFINISHED})
+        unfinished_roots = list({run.root_id for run in runs if run.status not in FAILED})
         runs = await fetch_members(database, "failures_under", unfinished_roots, FAILED) + runs
 
     roots = await fetch_members(database, "by_id", list({run.root_id for run in runs}))
     by_id = {run.task_id: run for run in (*runs, *roots)}
     listed: list[ListedWorkflow] = []
     seen: set[str] = set()
-    # A failure speaks for its workflow, and then a stalled run.
-    runs.sort(key=lambda run: (run.status not in FAILED, not stall_of(queues.get(run.queue or ""))))
+    # A failure speaks for its workflow, then a stalled run, and an unknown one only if no other does.
+    runs.sort(
+        key=lambda run: (
+            run.status not in FAILED,
+            run.status == "unknown",
+            not stall_of(queues.get(run.queue or "")),
+        )
+    )
     for run in runs:
         group, root = groups.get(run.task_id), by_id.get(run.root_id)
         keys = {run.root_id, *([group.group_id] if group else [])}
@@ -75,6 +76,25 @@ async def list_workflows(call: Call, query: WorkflowQuery) -> WorkflowList:
     present = now()
     listed.sort(key=lambda each: (each.is_stuck, each.first_seen_at or present), reverse=True)
     return WorkflowList(listed[: query.limit], has_more or len(listed) > query.limit)
+
+
+async def _telling_runs(
+    database: Database, query: WorkflowQuery, stalled_names: list[str]
+) -> tuple[list[Member], bool]:
+    """Also tells whether there are older ones. Each search has its own limits, so none crowds another out."""
+    searches = (
+        (Listed.FAILED, FAILED, []),
+        (Listed.UNFINISHED, UNFINISHED, stalled_names),
+        (Listed.UNFINISHED, ("unknown",), []),
+    )
+    limits = (_MOST_READ_RUNS, _MOST_READ_ROOTS, query.limit + 1)
+    reads = (
+        database.fetch(members_query("telling"), statuses, names, *limits)
+        for kind, statuses, names in searches
+        if query.status in (kind, None)
+    )
+    rows = [row for found in await asyncio.gather(*reads) for row in found]
+    return list(map(member_in, rows)), any(row[-1] for row in rows)
 
 
 async def _failed_first_steps(database: Database) -> list[Member]:
