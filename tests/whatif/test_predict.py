@@ -212,6 +212,15 @@ def test_a_few_starved_runs_show_where_p95_hides_them():
     )
 
 
+def test_more_concurrency_is_no_advice_against_hoarding():
+    starving = predict("q", Recording.from_rows(mixed_rows(report_s=9)), fleet())
+    assert starving.scenarios[0].starved and not starving.scenarios[5].starved
+    assert "double_concurrency" not in sum_up(starving, Question())
+    overloaded = predict("q", Recording.from_rows([("job", 0, 1, None)] * 60), fleet())
+    assert sum_up(overloaded, Question()).endswith("with: double_concurrency.")
+    assert sum_up(overloaded, Question(), is_hoarded=True).startswith("More concurrency widens the window")
+
+
 def test_a_model_that_misses_the_worst_wait_is_no_close_fit():
     finished = [("hook", n * 0.3, 0.02, 0.002) for n in range(192)]
     waiting = [("hook", n * 0.3 + 0.2, 0.02, 58 - n * 0.3) for n in range(4)]

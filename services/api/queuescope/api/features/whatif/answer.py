@@ -25,6 +25,7 @@ from queuescope.api.web.inputs import Input
 from queuescope.api.web.windows import MOST_HOURS
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import Throttled
+from queuescope.shared.doctor.findings import Findings
 from queuescope.shared.queues.snapshots import fresh_seconds
 from queuescope.shared.runs.timings import read_timings
 from queuescope.shared.workers.prefetch import read_prefetch
@@ -103,13 +104,19 @@ async def _replay(context: Context, queue: str, body: WhatIfBody) -> WhatIfAnswe
         runs=outcome.runs,
         truncated=runs == MOST_RUNS,
         reason=outcome.reason,
-        summary=sum_up(outcome, question),
+        summary=sum_up(outcome, question, is_hoarded=await _is_hoarded(context, queue)),
         unfinished=unfinished.total,
         workers_needed=outcome.workers_needed,
         fleet=list(consumers.workers),
         match=outcome.match,
         scenarios=list(outcome.scenarios),
     )
+
+
+async def _is_hoarded(context: Context, queue: str) -> bool:
+    last = await Findings.load_fresh(context.database, context.settings)
+    findings = last.findings if last else []
+    return any((each.kind, each.queue) == ("prefetch_starvation", queue) for each in findings)
 
 
 async def _read_fleet(context: Context, queue: str, task_names: Collection[str]) -> tuple[Fleet, list[str]]:

@@ -16,6 +16,7 @@ from queuescope.shared.base.wording import counted
 from queuescope.shared.runs.runtime_classes import divide_by_runtime
 from queuescope.shared.workers.prefetch import DEFAULT_MULTIPLIER
 
+DOUBLE_CONCURRENCY = "double_concurrency"
 MOST_WORKERS = 1000
 WorkerCount = Annotated[int, Field(ge=1, le=MOST_WORKERS)]
 SlotCount = Annotated[int, Field(ge=1, le=1000)]
@@ -115,7 +116,7 @@ _SETTING_NAMES = {
 
 
 def _double_concurrency(fleet: Fleet) -> Setup:
-    scenario = Scenario(name="double_concurrency")
+    scenario = Scenario(name=DOUBLE_CONCURRENCY)
     workers = tuple(replace(worker, concurrency=2 * worker.concurrency) for worker in fleet.workers)
     sizes = sorted({worker.concurrency for worker in workers})
     settings = tuple(f"worker_concurrency = {size}  # on workers that have {size // 2} now" for size in sizes)

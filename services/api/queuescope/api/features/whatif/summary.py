@@ -1,17 +1,18 @@
 """The sentence that answers the question."""
 
 from queuescope.api.features.whatif.predict import Question, WhatIf
-from queuescope.api.features.whatif.scenarios import MOST_WORKERS
+from queuescope.api.features.whatif.scenarios import DOUBLE_CONCURRENCY, MOST_WORKERS
 from queuescope.api.features.whatif.waits import STARVED_S, is_close
 from queuescope.shared.base.wording import counted, duration
 
 
-def sum_up(outcome: WhatIf, question: Question) -> str | None:
+def sum_up(outcome: WhatIf, question: Question, *, is_hoarded: bool = False) -> str | None:
+    """`is_hoarded` means that the doctor finds prefetch starvation on the queue."""
     if not outcome.scenarios:
         return None
     traffic = "" if question.load == 1 else f" at {question.load:g} times the traffic"
     if (target_s := question.target_wait_s) is None:
-        return _best(outcome, traffic)
+        return _best(outcome, traffic, is_hoarded or bool(outcome.scenarios[0].starved))
     goal = f"the p95 wait within {duration(target_s)}{traffic}"
     if outcome.workers_needed is None:
         return f"Not even {MOST_WORKERS:,} workers like the present ones keep {goal}."
@@ -19,12 +20,14 @@ def sum_up(outcome: WhatIf, question: Question) -> str | None:
     return f"It takes {needed} like the present {present:,} to keep {goal}."
 
 
-def _best(outcome: WhatIf, traffic: str) -> str:
+def _best(outcome: WhatIf, traffic: str, is_hoarded: bool) -> str:
     """Starvation comes first, since p95 hides it. Waits that differ by less than the model's error count as equal."""
     current = outcome.scenarios[0]
     assert current.wait
-    waits = {each.name: each.wait for each in outcome.scenarios if each.wait}
-    starved = {each.name: each.starved or 0 for each in outcome.scenarios if each.wait}
+    # Spare slots can hide starvation in one recording, but it returns, with a wider window, once they are full.
+    advised = [each for each in outcome.scenarios if not (is_hoarded and each.name == DOUBLE_CONCURRENCY)]
+    waits = {each.name: each.wait for each in advised if each.wait}
+    starved = {each.name: each.starved or 0 for each in advised if each.wait}
     fewest = min(starved.values())
     if fewest < starved["current"]:
         worst = {name: waits[name].max for name in waits if starved[name] == fewest}
@@ -43,7 +46,8 @@ def _best(outcome: WhatIf, traffic: str) -> str:
                 f"The {what} wait falls from {duration(figures['current'])} to about {duration(lowest)}{traffic} "
                 f"with: {', '.join(best)}."
             )
-    return f"No scenario noticeably shortens the p95 or the worst wait{traffic}."
+    none = "More concurrency widens the window that hoards tasks, and no other" if is_hoarded else "No"
+    return f"{none} scenario noticeably shortens the p95 or the worst wait{traffic}."
 
 
 def _lowest(figures: dict[str, float]) -> list[str]:
