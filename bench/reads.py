@@ -47,7 +47,7 @@ def every_read(task_id, operation_id):
     """Each GET route and page as it is first opened, then the filters and windows that cost the most."""
     names = {"name": "mail", "task_id": task_id, "failure_id": id_of(1), "operation_id": operation_id}
     needs = {"/queue": "?name=mail", "/task": f"?id={task_id}", "/operation": f"?id={operation_id}"}
-    needs["/workflow"] = needs["/task"]
+    needs |= {"/workflow": needs["/task"], "/worker": f"?name={WORKER}"}
     paths = [
         each.path.replace("/workers/{name}", f"/workers/{WORKER}").format_map(names)
         + needs.get(each.path, "")

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import cache, partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -14,6 +15,7 @@ from queuescope.api.web.assets import serve_asset
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.endpoints import PATH_PARAMETER, Endpoint, find_endpoints
 from queuescope.api.web.failures import MAX_BODY_BYTES, Failure, describe_failure
+from queuescope.api.web.openapi import build_document
 from queuescope.shared.base.database import somebody_waiting
 from queuescope.shared.base.errors import Unavailable
 from queuescope.shared.base.service import database_problem, probe_routes
@@ -53,7 +55,7 @@ def create_app(
     app = web.Application(
         client_max_size=MAX_BODY_BYTES, middlewares=[_answering_failures(context, render_page_failure)]
     )
-    app[reference.ENDPOINTS] = endpoints
+    app[reference.DOCUMENT] = cache(partial(build_document, endpoints, context.settings.url_prefix))
     app.on_response_prepare.append(_add_security_headers)
 
     definitions = [*probe_routes(readiness), web.get("/static/{name:.+}", serve_asset)]
