@@ -203,5 +203,6 @@ async def test_audit_is_paged_and_filtered(api, database):
     assert (page["total"], [row["target"] for row in page["items"]]) == (3, ["queue1"])
     assert page["items"][0]["details"] == {"ids": ["a\\x00\\ud800"]}
     assert await api.get("/api/audit", target="queue1", offset=9) == {"items": [], "total": 2}
+    assert (await api.get("/api/audit", date_from="1h"))["total"] == 3
     that_day = await api.get("/api/audit", date_from="5 March 2024", date_to="2024-03-05")
     assert [row["created_at"] for row in that_day["items"]] == ["2024-03-05T18:00:00Z"]

@@ -68,6 +68,7 @@ async def test_insights_by_task_name(redis_url, stack, database):
     await store_waits(database, [1], lambda n: 7200, name="app.old")
     api = await stack(redis_url, ("api",))
     (task,) = (await api.get("/api/insights", hours=1))["tasks"]
+    assert (await api.get("/api/insights", task_name=" app.send "))["tasks"] == [task]
     assert (task["task_name"], task["runs"], task["failure_rate"]) == ("app.send", 4, 0.25)
     assert (task["wait"]["p50"], task["runtime"]["p95"]) == (2.5, 2)
     assert [t["runs"] for t in (await api.get("/api/insights", queue="celery"))["tasks"]] == [3, 1]

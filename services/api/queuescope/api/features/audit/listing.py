@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from queuescope.api.features.audit.log import AUDIT_QUERIES
 from queuescope.api.web.context import Context
-from queuescope.api.web.inputs import AnySpelling, EndMoment, Moment, PageQuery
+from queuescope.api.web.inputs import AnySpelling, PageQuery, PastEndMoment, PastMoment
 from queuescope.api.web.outputs import Output
 
 
@@ -13,8 +13,8 @@ class AuditQuery(PageQuery):
     username: str | None = None
     action: Annotated[str | None, AnySpelling] = None
     target: str | None = None
-    date_from: Moment | None = None
-    date_to: EndMoment | None = None
+    date_from: PastMoment | None = None
+    date_to: PastEndMoment | None = None
 
 
 class AuditEntry(Output):

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
+from queuescope.api.features.insights.ranges import Name
 from queuescope.api.web.context import Context
 from queuescope.api.web.windows import Window
 from queuescope.shared.runs.figures import read_run_figures, window_start
@@ -13,7 +14,7 @@ from queuescope.shared.runs.percentiles import Percentiles
 
 class InsightsQuery(Window):
     queue: str | None = None
-    task_name: str | None = None
+    task_name: Name | None = None
 
 
 class TaskInsight(BaseModel):
