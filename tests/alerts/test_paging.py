@@ -77,6 +77,8 @@ async def test_a_page_waits_out_a_silence_says_where_and_when_and_resolves(
     assert incident["deliveries"] == []
     path = f"/alerts/incidents/{incident['id']}"
     assert "This rule is silenced" in await api.get(path)
+    # The button of a page that is older than the silence must not end it.
+    assert "Silence Deep backlog?" in await api.post(silence.removeprefix("/api"))
     assert f'href="{path}"' in await api.get("/queue", name="celery")
     assert 'title="1 open incident"' in await api.get("/audit")
     assert "rule <b>Long wait</b>" in await api.get(

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from playwright.async_api import async_playwright, expect
 
 from tests.support.access import PASSWORD
+from tests.support.waiting import wait_until
 
 _FLAGS = [
     "--disable-gpu",
@@ -49,8 +50,9 @@ class Visitor:
         if not own and urlsplit(request.url).scheme != "data":
             self.problems.append(f"A request for {request.url}")
 
-    def forgive(self, *statuses):
+    async def forgive(self, *statuses):
         """Chromium logs every refused request, so a test that provokes some names them."""
+        await wait_until(lambda: len(self.problems) >= len(statuses))
         assert len(self.problems) == len(statuses), self.problems
         for status, problem in zip(statuses, self.problems, strict=True):
             assert f"status of {status}" in problem

@@ -1,6 +1,7 @@
 """A worker's page, and the button that turns events on."""
 
 import asyncio
+import re
 
 from playwright.async_api import expect
 
@@ -13,7 +14,8 @@ async def test_an_admin_turns_events_on_limits_a_rate_and_shuts_a_worker_down(
     ada = await signed_in(api, "/")
     page = ada.page
     await ada.press("Turn events on")
-    await expect(ada.dialog).to_contain_text("task events enabled")
+    # The sampler enforces the same order, and may reach the worker first.
+    await expect(ada.dialog).to_contain_text(re.compile("task events (already )?enabled"))
     await ada.close("Events are kept on")
 
     gate = tmp_path / "gate"

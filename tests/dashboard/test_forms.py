@@ -43,7 +43,14 @@ async def test_an_old_dialog_saves_only_what_was_changed_in_it(redis_url, stack,
     await page.keyboard.press("Enter")
     await expect(page.locator(".problem")).to_contain_text("is invalid")
     await expect(page.locator("[name=date_from]")).to_have_value("soon")
-    ada.forgive(400, 400)
+    await ada.go("/audit?date_from=2024-13-01&date_to=never&username=the-admin")
+    await expect(page.locator(".filters .problem")).to_contain_text(
+        ["“From (UTC)” is invalid", "“To (UTC)” is invalid"]
+    )
+    await expect(page.locator("[name=date_from]")).to_have_value("2024-13-01")
+    await expect(ada.rows).to_have_count(2)
+    await ada.go("/audit")
+    await ada.forgive(400, 400, 400)
 
     await page.get_by_role("button", name="UTC").click()
     assert (await page.locator("time").first.get_attribute("title")).endswith("GMT+5:30")

@@ -70,7 +70,7 @@ async def test_a_runaway_task_is_found_removed_and_put_back(redis_server, stack,
     await ada.follow(page.get_by_role("link", name="Audit log"))
     await expect(ada.rows).to_have_count(5)
     await expect(ada.rows.first).to_contain_text(re.compile(r"the-admin\s+Purge\s+emails"))
-    ada.forgive(400)
+    await ada.forgive(400)
 
 
 @pytest.mark.chaos

@@ -37,6 +37,10 @@ async def test_users_text_stays_text_and_no_page_overflows(
         return any(each["kind"] == "no_consumer" for each in (await api.get("/api/doctor"))["findings"])
 
     await wait_until(is_diagnosed, timeout=60, interval=0.3)
+    # The page of a run that is not stored yet is a 404, which never refreshes.
+    await wait_until(
+        lambda: database.fetchval("SELECT status = 'failed' FROM runs WHERE task_id = $1", failed)
+    )
     ada = await signed_in(api, viewport={"width": 375, "height": 700})
     page, in_url = ada.page, quote(queue, safe="")
     for path, texts in {

@@ -93,8 +93,12 @@ async def test_rabbitmq_is_looked_into_only_on_request(amqp_url, management_url,
 
     await wait_until(shows_the_message)
     assert "4711" not in await read(api, "/queue?name=celery&look=true", headers={"X-Refresh": "1"})
-    sheet = await read(api, "/queue/purge?name=celery", "POST")
-    assert "Purge 1 message from celery?" in sheet and "sent after it begins" in sheet
+
+    async def counts_it_as_ready_again():
+        sheet = await read(api, "/queue/purge?name=celery", "POST")
+        return "Purge 1 message from celery?" in sheet and "sent after it begins" in sheet
+
+    await wait_until(counts_it_as_ready_again)
     confirmed = {"confirmed": "true", "typed_name": "celery"}
     assert "Purged 1 message" in await read(api, "/queue/purge?name=celery", "POST", data=confirmed)
 
@@ -159,14 +163,20 @@ async def test_the_policy_is_strict_and_sign_in_never_leaves_the_site(redis_url,
 async def test_fifty_viewers_cost_the_broker_at_most_twice_what_one_does(
     redis_server, stack, producer, monkeypatch
 ):
-    monkeypatch.setattr("queuescope.api.pages.frame.MAX_AGE_SECONDS", 600)
+    for age in (
+        "pages.frame.MAX_AGE_SECONDS",
+        "pages.queues._SCAN_AGE_SECONDS",
+        "web.outage._MAX_AGE_SECONDS",
+    ):
+        monkeypatch.setattr(f"queuescope.api.{age}", 600)
     api, client = await stack(redis_server.url, services=["api"]), redis_server.client()
     Backlog(client, producer(redis_server.url)).fill(["shop.sync"] * 100)
 
     async def commands_for(viewers):
         client.config_resetstat()
         for path in ("/", "/queue?name=celery", "/queue?name=celery&q=sync", "/held", "/held/delayed"):
-            await asyncio.gather(*(read(api, path) for _ in range(viewers)))
+            # As open pages ask. A search that a person sends is never answered from an earlier one.
+            await asyncio.gather(*(read(api, path, headers={"X-Refresh": "1"}) for _ in range(viewers)))
         return client.info("stats")["total_commands_processed"]
 
     one = await commands_for(1)

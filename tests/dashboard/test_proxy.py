@@ -53,7 +53,7 @@ async def test_assets_sign_in_deep_links_actions_and_the_api_work_under_a_prefix
         await ada.go("/tasks?status=failed&q=a%26b")
         await ada.sign_in("ada", "wrong")
         await expect(page.get_by_role("alert")).to_be_visible()
-        ada.forgive(401)
+        await ada.forgive(401)
         await ada.sign_in(" Ada")
         assert page.url == f"{url}/tasks?status=failed&q=a%26b"
         await expect(page.locator(".side")).to_have_css("position", "sticky")

@@ -79,7 +79,7 @@ async def test_a_channel_is_tested_and_a_rule_notifies_it(redis_url, stack, sign
         await ada.answer("Delete On call?", "Delete channel")
         await ada.close("Deleted On call")
     assert (await api.get("/api/alerts/channels"))["items"] == []
-    ada.forgive(400)
+    await ada.forgive(400)
 
 
 async def test_users_tokens_and_the_own_password(redis_url, stack, signed_in):
@@ -97,6 +97,7 @@ async def test_users_tokens_and_the_own_password(redis_url, stack, signed_in):
     await dialog.get_by_label("Role").select_option("operator")
     await ada.press("Save", dialog)
     await ada.close("Changed bo")
+    await expect(bo.locator(".badge")).to_have_text("operator")
     assert (await CookieClient(api.url).sign_in("bo")).body["role"] == "operator"
     await ada.press("Remove", bo)
     await ada.answer("Remove bo?", "Remove user")

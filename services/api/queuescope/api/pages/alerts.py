@@ -7,8 +7,8 @@ from pydantic import ConfigDict
 
 from queuescope.api.features.alerts import channels, incidents, rules
 from queuescope.api.features.alerts.channels import ChannelChange, NewChannel
-from queuescope.api.features.alerts.incidents import IncidentQuery, read_incident
-from queuescope.api.features.alerts.rules import NewRule, RuleChange, Silence, read_rule, silence_rule
+from queuescope.api.features.alerts.incidents import IncidentQuery
+from queuescope.api.features.alerts.rules import NewRule, RuleChange, Silence
 from queuescope.api.pages.frame import Confirmable, Editing, Pages, ask, done, link, render
 from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
@@ -60,17 +60,16 @@ async def incidents_page(call: Call, query: IncidentQuery) -> web.Response:
 
 @routes.page("/alerts/incidents/{incident_id}")
 async def incident_page(call: Call, incident_id: int) -> web.Response:
-    incident = await read_incident(call.context, incident_id)
-    rule = await read_rule(call.context, incident.rule_id) if incident.rule_id else None
+    incident = await incidents.read_incident(call.context, incident_id)
+    rule = await rules.read_rule(call.context, incident.rule_id) if incident.rule_id else None
     return render(call, "incident", incident=incident, rule=rule)
 
 
 @routes.post("/alerts/rules/{rule_id}/silence", role=Role.OPERATOR)
 async def silence(call: Call, rule_id: int, form: SilenceForm) -> web.Response:
-    rule = await read_rule(call.context, rule_id)
-    if not (form.confirmed or rule.silenced_until):
-        return render(call, "sheets/silence", rule=rule)
-    rule = await silence_rule(call, rule_id, Silence(minutes=form.minutes if form.confirmed else 0))
+    if not form.confirmed:
+        return render(call, "sheets/silence", rule=await rules.read_rule(call.context, rule_id))
+    rule = await rules.silence_rule(call, rule_id, Silence(minutes=form.minutes))
     return done(call, f"Silenced {rule.name}" if rule.silenced_until else f"{rule.name} notifies again")
 
 

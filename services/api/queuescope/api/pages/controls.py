@@ -6,12 +6,12 @@ from aiohttp import web
 
 from queuescope.api.features.runs.finding import RunQuery, find_runs, find_runs_by_id
 from queuescope.api.features.workers import controls, details, orders
-from queuescope.api.features.workers.listing import find_worker
-from queuescope.api.pages.frame import Confirmable, Pages, ask, link, render, report
+from queuescope.api.features.workers.listing import WorkerState, find_worker
+from queuescope.api.pages.frame import ByName, Confirmable, Pages, ask, link, render, report
 from queuescope.api.web.context import Call
-from queuescope.api.web.inputs import Input
-from queuescope.api.web.readings import page_reading
+from queuescope.api.web.readings import Reading, page_reading
 from queuescope.api.web.roles import Role
+from queuescope.shared.base.errors import Unavailable
 from queuescope.shared.workers.answers import Answer
 
 routes = Pages()
@@ -20,11 +20,7 @@ routes = Pages()
 _REGISTERED_SECONDS = 60
 
 
-class Named(Input):
-    name: str
-
-
-class DroppedQueue(Named):
+class DroppedQueue(ByName):
     queue: str
 
 
@@ -33,11 +29,10 @@ class RateForm(Confirmable):
 
 
 @routes.page("/worker")
-async def worker_page(call: Call, query: Named) -> web.Response:
+async def worker_page(call: Call, query: ByName) -> web.Response:
     context = call.context
     state = await find_worker(context, query.name)
-    read = partial(details.read_registered, context, state)
-    registered = await page_reading(context, ("registered", query.name), read, _REGISTERED_SECONDS)
+    registered = await _registered_tasks(call, state)
     taken = [*state.running_tasks, *state.reserved_tasks]
     return render(
         call,
@@ -51,8 +46,21 @@ async def worker_page(call: Call, query: Named) -> web.Response:
     )
 
 
+async def _registered_tasks(call: Call, worker: WorkerState) -> Reading[list[details.RegisteredTask]]:
+    """A worker that missed the question is asked again at the next refresh."""
+
+    async def read() -> list[details.RegisteredTask]:
+        if (tasks := await details.read_registered(call.context, worker)) is None:
+            raise Unavailable("It did not answer.")
+        return tasks
+
+    within = partial(page_reading, call.context, ("registered", worker.name), read)
+    reading = await within(_REGISTERED_SECONDS)
+    return await within(call.max_age_seconds) if reading.error else reading
+
+
 @routes.post("/worker/shutdown", role=Role.ADMIN)
-async def shut_down(call: Call, query: Named, form: Confirmable) -> web.Response:
+async def shut_down(call: Call, query: ByName, form: Confirmable) -> web.Response:
     if not form.confirmed:
         detail = "It finishes its running tasks, returns those it holds, and exits. Queuescope cannot start it again."
         return ask(
@@ -66,16 +74,15 @@ async def shut_down(call: Call, query: Named, form: Confirmable) -> web.Response
 
 
 @routes.post("/worker/queues/add", role=Role.OPERATOR)
-async def add_queue(call: Call, query: Named, form: controls.QueueChoice) -> web.Response:
+async def add_queue(call: Call, query: ByName, form: controls.QueueChoice) -> web.Response:
     return _answered(call, f"Adding {form.queue}", [await controls.add_queue(call, query.name, form)])
 
 
 @routes.post("/worker/queues/drop", role=Role.OPERATOR)
 async def drop_queue(call: Call, query: DroppedQueue, form: Confirmable) -> web.Response:
     if not form.confirmed:
-        others = set(
-            call.context.queues.taken(await call.context.queues.taken_work(), query.queue).workers
-        ) - {query.name}
+        queues = call.context.queues
+        others = set(queues.taken(await queues.taken_work(), query.queue).workers) - {query.name}
         alone = "" if others else " No other worker is known to consume this queue."
         detail = f"It takes no more from there until it restarts. What it holds still runs.{alone}"
         action = link(call, "/worker/queues/drop", **query.model_dump())
@@ -86,7 +93,7 @@ async def drop_queue(call: Call, query: DroppedQueue, form: Confirmable) -> web.
 
 
 @routes.post("/worker/autoscale", role=Role.OPERATOR)
-async def set_bounds(call: Call, query: Named, form: controls.Bounds) -> web.Response:
+async def set_bounds(call: Call, query: ByName, form: controls.Bounds) -> web.Response:
     return _answered(call, "Autoscale bounds", [await controls.set_bounds(call, query.name, form)])
 
 
@@ -102,7 +109,7 @@ async def switch_events(call: Call, query: orders.EventSwitch) -> web.Response:
 
 
 @routes.post("/rate-limit", role=Role.OPERATOR)
-async def limit_rate(call: Call, query: Named, form: RateForm) -> web.Response:
+async def limit_rate(call: Call, query: ByName, form: RateForm) -> web.Response:
     if not form.confirmed:
         rates = {order.task_name: order.value for order in await orders.orders_in_force(call.context)}
         return render(call, "sheets/rate_limit", task_name=query.name, rate=rates.get(query.name))

@@ -11,16 +11,16 @@ from queuescope.api.features.failures.groups import (
     FailureWindow,
     list_failures,
     read_failure,
+    read_latest_traceback,
     set_resolved,
 )
 from queuescope.api.features.runs.filters import FailureId
-from queuescope.api.features.runs.finding import RunQuery, find_runs, find_runs_by_id
+from queuescope.api.features.runs.finding import RunQuery, find_runs
 from queuescope.api.features.runs.models import Status
 from queuescope.api.pages.frame import Pages, done, render
 from queuescope.api.web.context import Call
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.clock import now
-from queuescope.shared.runs.causes import cause_of, id_of
 
 routes = Pages()
 
@@ -62,12 +62,6 @@ async def failure_page(call: Call, failure_id: FailureId, query: FailureWindow) 
     group = await read_failure(context, failure_id, query.hours)
     failed = await find_runs(context, RunQuery(failure_id=failure_id, status=[Status.FAILED], limit=1))
     runs = await find_runs(context, RunQuery(failure_id=failure_id, limit=_SHOWN_RUNS))
-    latest = (await find_runs_by_id(context, [group.last_task_id])).get(group.last_task_id)
-    traceback = None
-    for attempt in latest.attempts if latest else ():
-        cause = cause_of(group.task_name or "", attempt.exception or "", attempt.traceback or "")
-        if failure_id in (id_of(cause.key), id_of(cause.family)):
-            traceback = attempt.traceback
     return render(
         call,
         "failure_group",
@@ -75,7 +69,7 @@ async def failure_page(call: Call, failure_id: FailureId, query: FailureWindow) 
         query=query,
         failed=failed,
         runs=runs,
-        traceback=traceback,
+        traceback=await read_latest_traceback(context, group),
         bars=bars_of(group),
         new_since=now() - _NEW_FOR,
     )

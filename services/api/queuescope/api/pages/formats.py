@@ -91,11 +91,11 @@ def _or_unknown(write: Callable[[Any], str]) -> Callable[..., str]:
     return written
 
 
-# In a template, `depth|number(reason)` reads "unknown", with the reason, when `depth` is None.
 def commonest_first(names: Iterable[str]) -> list[str]:
     return [name for name, _ in Counter(names).most_common()]
 
 
+# In a template, `depth|number(reason)` reads "unknown", with the reason, when `depth` is None.
 FILTERS: dict[str, Callable[..., Any]] = {
     **{
         write.__name__: _or_unknown(write)

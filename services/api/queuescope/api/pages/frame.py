@@ -27,6 +27,14 @@ MAX_AGE_SECONDS = 4
 _Handler = Callable[..., Awaitable[web.Response]]
 
 
+class ByName(Input):
+    name: str
+
+
+class ById(Input):
+    id: str
+
+
 class Confirmable(Input):
     """A harmful action is posted twice: first for a preview, then with `confirmed`."""
 
@@ -53,6 +61,8 @@ class Pages(Endpoints):
                 }
                 call = dataclasses.replace(call, max_age_seconds=MAX_AGE_SECONDS, surroundings=surroundings)
                 response = await function(call, **arguments)
+                if call.bad_dates:
+                    response.set_status(400)
                 response.enable_compression()
                 return response
 

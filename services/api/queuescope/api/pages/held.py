@@ -7,17 +7,12 @@ from queuescope.api.features.held.restore import RestoreRequest, restore_message
 from queuescope.api.features.held.run_now import run_now
 from queuescope.api.features.held.unacked import HeldQuery, UnackedQuery, count_states, list_unacked
 from queuescope.api.features.runs.finding import find_runs_by_id
-from queuescope.api.pages.frame import Confirmable, Pages, ask, done, link, render, report
+from queuescope.api.pages.frame import ById, Confirmable, Pages, ask, done, link, render, report
 from queuescope.api.web.context import Call
-from queuescope.api.web.inputs import Input
 from queuescope.api.web.readings import page_reading
 from queuescope.api.web.roles import Role
 
 routes = Pages()
-
-
-class OneTask(Input):
-    id: str
 
 
 class RestoreForm(Confirmable, RestoreRequest):
@@ -54,7 +49,7 @@ async def restore(call: Call, form: RestoreForm) -> web.Response:
 
 
 @routes.post("/tasks/run-now", role=Role.OPERATOR)
-async def run_task_now(call: Call, query: OneTask, form: Confirmable) -> web.Response:
+async def run_task_now(call: Call, query: ById, form: Confirmable) -> web.Response:
     if not form.confirmed:
         detail = f"Task {query.id} starts as soon as its worker has a free slot, and not again at its ETA."
         return ask(call, "Run this task now?", detail, "Run now", link(call, "/tasks/run-now", id=query.id))

@@ -6,21 +6,17 @@ from queuescope.api.features.browsing.models import MessageFilter
 from queuescope.api.features.held import pauses
 from queuescope.api.features.operations import reports, requests
 from queuescope.api.features.operations.models import Action, BulkAction, OperationQuery, Preview, Removal
-from queuescope.api.pages.frame import Confirmable, Pages, render, report
+from queuescope.api.pages.frame import ByName, Confirmable, Pages, render, report
 from queuescope.api.pages.queues import find_queue
 from queuescope.api.web.context import Call
-from queuescope.api.web.inputs import Input, PageQuery
+from queuescope.api.web.inputs import PageQuery
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.errors import InvalidInput
 
 routes = Pages()
 
 
-class OneQueue(Input):
-    name: str
-
-
-class MessageChoice(OneQueue, MessageFilter):
+class MessageChoice(ByName, MessageFilter):
     action: Action
 
 
@@ -62,7 +58,7 @@ async def act_on_messages(call: Call, query: MessageChoice, form: MessageForm) -
 
 
 @routes.post("/queue/purge", role=Role.ADMIN)
-async def purge(call: Call, query: OneQueue, form: PurgeForm) -> web.Response:
+async def purge(call: Call, query: ByName, form: PurgeForm) -> web.Response:
     if not form.confirmed:
         has_trash = bool(call.context.broker.purge.trash)
         operation = await requests.purge(call, query.name, Removal(dry_run=True, permanent=not has_trash))
@@ -75,7 +71,7 @@ async def purge(call: Call, query: OneQueue, form: PurgeForm) -> web.Response:
 
 
 @routes.post("/queue/census", role=Role.OPERATOR)
-async def count_exactly(call: Call, query: OneQueue, form: Confirmable) -> web.Response:
+async def count_exactly(call: Call, query: ByName, form: Confirmable) -> web.Response:
     operation = await requests.count_exactly(call, query.name, Preview(dry_run=not form.confirmed))
     if form.confirmed:
         return report(call, "sheets/operation", operation=operation)
@@ -83,7 +79,7 @@ async def count_exactly(call: Call, query: OneQueue, form: Confirmable) -> web.R
 
 
 @routes.post("/queue/pause", role=Role.OPERATOR)
-async def pause(call: Call, query: OneQueue, form: Confirmable) -> web.Response:
+async def pause(call: Call, query: ByName, form: Confirmable) -> web.Response:
     if not form.confirmed:
         return render(
             call,
@@ -94,7 +90,7 @@ async def pause(call: Call, query: OneQueue, form: Confirmable) -> web.Response:
 
 
 @routes.post("/queue/resume", role=Role.OPERATOR)
-async def resume(call: Call, query: OneQueue) -> web.Response:
+async def resume(call: Call, query: ByName) -> web.Response:
     return report(call, "sheets/paused", result=await pauses.resume_queue(call, query.name))
 
 

@@ -5,9 +5,8 @@ from aiohttp import web
 from queuescope.api.features.operations import run_retries
 from queuescope.api.features.operations.retry_models import BulkRetry
 from queuescope.api.features.runs.filters import RunFilter
-from queuescope.api.pages.frame import Confirmable, Pages, render, report
+from queuescope.api.pages.frame import ById, Confirmable, Pages, render, report
 from queuescope.api.web.context import Call
-from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
 
 routes = Pages()
@@ -19,10 +18,6 @@ class RetryForm(Confirmable):
     per_second: float | None = None
     from_shown_arguments: bool = False
     unless_retried_since: str | None = None
-
-
-class OneOperation(Input):
-    id: str
 
 
 @routes.post("/tasks/retry", role=Role.OPERATOR)
@@ -42,5 +37,5 @@ async def preview_again(call: Call, query: RunFilter, form: RetryForm) -> web.Re
 
 
 @routes.post("/operation/stop", role=Role.OPERATOR)
-async def stop(call: Call, query: OneOperation) -> web.Response:
+async def stop(call: Call, query: ById) -> web.Response:
     return report(call, "sheets/operation", operation=await run_retries.stop(call, query.id))

@@ -5,16 +5,11 @@ import uuid
 from aiohttp import web
 
 from queuescope.api.features.workers.sending import SendTask, send_task
-from queuescope.api.pages.frame import Confirmable, Pages, render, report
+from queuescope.api.pages.frame import ByName, Confirmable, Pages, render, report
 from queuescope.api.web.context import Call
-from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
 
 routes = Pages()
-
-
-class OneTaskType(Input):
-    name: str
 
 
 class SendForm(Confirmable):
@@ -25,7 +20,7 @@ class SendForm(Confirmable):
 
 
 @routes.post("/send-task", role=Role.ADMIN)
-async def send(call: Call, query: OneTaskType, form: SendForm) -> web.Response:
+async def send(call: Call, query: ByName, form: SendForm) -> web.Response:
     if not form.confirmed:
         queues = sorted(await call.context.queues.names())
         return render(call, "sheets/send_task", name=query.name, queues=queues, task_id=str(uuid.uuid4()))

@@ -13,18 +13,13 @@ from queuescope.api.features.runs.finding import find_runs_by_id, read_run
 from queuescope.api.features.runs.links import links_for
 from queuescope.api.features.runs.models import CANCELLABLE, UNFINISHED, Attempt, Run
 from queuescope.api.features.workflows.relatives import read_relatives
-from queuescope.api.pages.frame import Confirmable, Pages, render, report
+from queuescope.api.pages.frame import ById, Confirmable, Pages, render, report
 from queuescope.api.web.context import Call
-from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.wording import duration
 from queuescope.shared.runs.ingest_status import read_ingest_status
 
 routes = Pages()
-
-
-class OneTask(Input):
-    id: str
 
 
 class CancelForm(Confirmable):
@@ -42,7 +37,7 @@ class Step:
 
 
 @routes.page("/task")
-async def task_page(call: Call, query: OneTask) -> web.Response:
+async def task_page(call: Call, query: ById) -> web.Response:
     run = await read_run(call.context, query.id)
     gaps = (await read_ingest_status(call.context.database, run.first_seen_at)).gaps
     return render(

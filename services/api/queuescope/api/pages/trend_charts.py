@@ -12,28 +12,8 @@ from queuescope.shared.base.wording import duration
 
 # Over less, the rate of the point that is still filling would jump about.
 _LEAST_SECONDS = 15
-_DURATION_TOPS = (
-    0.01,
-    0.02,
-    0.05,
-    0.1,
-    0.2,
-    0.5,
-    1,
-    2,
-    4,
-    6,
-    10,
-    20,
-    40,
-    60,
-    120,
-    240,
-    600,
-    1200,
-    2400,
-    3600,
-)
+_SECOND_TOPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 4, 6, 10, 20, 40)
+_DURATION_TOPS = (*_SECOND_TOPS, *(60 * minutes for minutes in (1, 2, 4, 10, 20, 40, 60)))
 
 
 @dataclass(frozen=True)
@@ -138,9 +118,7 @@ def _durations(title: str, name: str, points: list[tuple[int, Point]], notes: li
     found = [getattr(each.figures, name) if each.figures else None for _, each in points]
     p50, p95 = ([getattr(each, which, None) for each in found] for which in ("p50", "p95"))
     peak = max(filter(None, p95), default=0)
-    top = next((each for each in _DURATION_TOPS if each >= peak), 0) or 3600 * round_top(
-        math.ceil(peak / 3600)
-    )
+    top = next((each for each in _DURATION_TOPS if each >= peak), 3600 * round_top(math.ceil(peak / 3600)))
     texts = [
         f"p50 {duration(each.p50)}, p95 {duration(each.p95)}, worst {duration(each.max)}"
         if each and each.runs

@@ -7,20 +7,15 @@ from queuescope.api.features.workers import pools
 from queuescope.api.features.workers.give_back import give_back
 from queuescope.api.features.workers.listing import find_worker, list_workers
 from queuescope.api.features.workers.orders import orders_in_force
-from queuescope.api.pages.frame import Confirmable, Pages, done, render, report
+from queuescope.api.pages.frame import ByName, Confirmable, Pages, done, render, report
 from queuescope.api.web.context import Call
-from queuescope.api.web.inputs import Input
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.wording import counted
 
 routes = Pages()
 
 
-class OneWorker(Input):
-    name: str
-
-
-class PoolSuggestion(OneWorker):
+class PoolSuggestion(ByName):
     add: int = 1
 
 
@@ -39,7 +34,7 @@ async def workers_page(call: Call) -> web.Response:
 
 
 @routes.post("/workers/give-back", role=Role.OPERATOR)
-async def give_tasks_back(call: Call, query: OneWorker, form: Confirmable) -> web.Response:
+async def give_tasks_back(call: Call, query: ByName, form: Confirmable) -> web.Response:
     if form.confirmed:
         return report(call, "sheets/given_back", result=await give_back(call, query.name))
     return render(call, "sheets/give_back", worker=await find_worker(call.context, query.name))

@@ -8,19 +8,14 @@ from aiohttp import web
 from queuescope.api.features.workflows.listing import Listed, WorkflowQuery, list_workflows
 from queuescope.api.features.workflows.reading import read_workflow
 from queuescope.api.features.workflows.tree import Row, lay_out
-from queuescope.api.pages.frame import Pages, render
+from queuescope.api.pages.frame import ById, Pages, render
 from queuescope.api.web.context import Call
-from queuescope.api.web.inputs import Input
 from queuescope.shared.base.clock import now
 
 routes = Pages()
 
 # In percent of the axis, so that the quickest run can still be seen.
 _NARROWEST = 0.6
-
-
-class OneWorkflow(Input):
-    id: str
 
 
 @dataclass(frozen=True)
@@ -46,7 +41,7 @@ async def workflows_page(call: Call, query: WorkflowQuery) -> web.Response:
 
 
 @routes.page("/workflow")
-async def workflow_page(call: Call, query: OneWorkflow) -> web.Response:
+async def workflow_page(call: Call, query: ById) -> web.Response:
     workflow, present = await read_workflow(call, query.id), now()
     start, _, end = Row(workflow.runs, 0).spans(present)
     start = start or present

@@ -26,18 +26,25 @@
     Object.assign(dialog.querySelector(".notice[role=alert]"), { textContent: message, hidden: false });
   }
 
-  async function showRefusal(form, response) {
-    const failure = (await documentOf(response)).getElementById("failure");
-    const name = failure?.dataset.field?.split(".").findLast((part) => isNaN(part));
-    const input = name && form.querySelector(`[name="${CSS.escape(name)}"]:not([type=hidden])`);
-    if (!input) return showFailure(form, failure?.textContent ?? `The answer had status ${response.status}.`);
+  // Returns the field that the problem now stands beside, if `scope` has it.
+  function showProblem(scope, { field, problem }) {
+    const name = field?.split(".").findLast((part) => isNaN(part));
+    const input = name && scope.querySelector(`[name="${CSS.escape(name)}"]:not([type=hidden])`);
+    if (!input) return null;
     const label = input.ariaLabel ?? (input.labels[0].querySelector("span") ?? input.labels[0]).firstChild.textContent;
     const note = Object.assign(document.createElement("span"), { className: "problem", role: "alert" });
-    note.textContent = `“${label.trim()}” ${failure.dataset.problem}`;
+    note.textContent = `“${label.trim()}” ${problem}`;
     note.dataset.keep = "";
     input.ariaInvalid = "true";
     input.after(note);
-    input.focus();
+    return input;
+  }
+
+  async function showRefusal(form, response) {
+    const failure = (await documentOf(response)).getElementById("failure");
+    const input = failure && showProblem(form, failure.dataset);
+    if (input) return input.focus();
+    showFailure(form, failure?.textContent ?? `The answer had status ${response.status}.`);
   }
 
   function clearProblems(form) {
@@ -122,6 +129,13 @@
       if (document.execCommand("copy")) copier.textContent = "Copied";
     }
   });
+
+  for (const notice of document.querySelectorAll("[data-ignored]")) {
+    const input = showProblem(document, notice.dataset);
+    if (!input) continue;
+    input.value = new URLSearchParams(location.search).get(input.name);
+    notice.hidden = true;
+  }
 
   // A token is shown once, so it does not stay in the page.
   dialog.addEventListener("close", () => dialog.open || dialog.replaceChildren());

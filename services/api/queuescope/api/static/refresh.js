@@ -35,8 +35,10 @@
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
     const role = fresh.body.dataset.role;
     if (role && role !== document.body.dataset.role) location.reload();
-    if (response.ok && fresh.getElementById("page")) return fresh;
-    throw new Error(fresh.getElementById("failure")?.textContent ?? `The answer had status ${response.status}.`);
+    // The status does not tell: a page whose link has a bad date is whole, and has 400.
+    const failure = fresh.getElementById("failure");
+    if (!failure && fresh.getElementById("page")) return fresh;
+    throw new Error(failure?.textContent ?? `The answer had status ${response.status}.`);
   }
 
   async function refresh() {

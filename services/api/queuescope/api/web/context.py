@@ -1,12 +1,12 @@
 """What a route is given: the service's resources, and who is calling."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
 from queuescope.api.web.roles import Role
 from queuescope.shared.base.database import Database
-from queuescope.shared.base.errors import Forbidden, NotSignedIn
+from queuescope.shared.base.errors import Forbidden, InvalidField, NotSignedIn
 from queuescope.shared.base.settings import Settings
 from queuescope.shared.brokers.base import Broker
 from queuescope.shared.queues.listing import QueueReader
@@ -65,6 +65,8 @@ class Call:
     max_age_seconds: float = 0
     # What the frame around a page shows.
     surroundings: Mapping[str, Any] = field(default_factory=dict)
+    # The dates in a page's link that could not be used. The page is shown without them.
+    bad_dates: Sequence[InvalidField] = ()
 
     @property
     def is_vouched_for(self) -> bool:

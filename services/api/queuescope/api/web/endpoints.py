@@ -5,6 +5,7 @@ and `request`. It returns a model, None for 204, or a response of its own.
 """
 
 import codecs
+import dataclasses
 import functools
 import importlib
 import pkgutil
@@ -23,9 +24,10 @@ from queuescope.api.web.context import Call
 from queuescope.api.web.inputs import Input
 from queuescope.api.web.outputs import Output
 from queuescope.api.web.roles import Role
-from queuescope.shared.base.errors import InvalidInput
+from queuescope.shared.base.errors import InvalidField, InvalidInput
 
 PATH_PARAMETER = re.compile(r"\{(\w+)\}")
+_DATE_FIELDS = ("date_from", "date_to", "at")
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -35,6 +37,8 @@ class Endpoint:
     def __init__(self, declaration: "Declaration", function: Callable[..., Awaitable[Any]]) -> None:
         self.method, self.path, self.role = declaration.method, declaration.path, declaration.role
         self.function = function
+        self.is_for_programs = self.path.startswith(("/api/", "/metrics"))
+        self._is_page = self.method == "GET" and not self.is_for_programs
         hints = get_type_hints(function, include_extras=True)
         path_fields: dict[str, Any] = {name: hints[name] for name in PATH_PARAMETER.findall(self.path)}
         self.path_model: type[Input] = create_model("Path", __base__=Input, **path_fields)
@@ -53,8 +57,13 @@ class Endpoint:
 
     async def respond(self, call: Call, request: web.Request) -> web.StreamResponse:
         arguments = await self._read_arguments(request)
+        if self.query_model and self._is_page:
+            arguments["query"], bad_dates = _parse_link(self.query_model, list(request.query.items()))
+            call = dataclasses.replace(call, bad_dates=bad_dates)
         # A page's filters ask this first, so that a mistake in one does not cost the page.
-        if request.method == "GET" and "Queuescope-Check-Only" in request.headers:
+        if self._is_page and "Queuescope-Check-Only" in request.headers:
+            if call.bad_dates:
+                raise call.bad_dates[0]
             return web.Response(status=204)
         result = await self.function(call, **arguments)
         if isinstance(result, web.StreamResponse):
@@ -72,12 +81,8 @@ class Endpoint:
         arguments: dict[str, Any] = dict(self.path_model.parse(request.match_info))
         if self.takes_request:
             arguments["request"] = request
-        if self.query_model:
-            # Chat programs and mail add parameters of their own to a page's link.
-            is_page = request.method == "GET" and not self.path.startswith(("/api/", "/metrics"))
-            fields = self.query_model.model_fields
-            pairs = [(name, value) for name, value in request.query.items() if name in fields or not is_page]
-            arguments["query"] = parse_pairs(self.query_model, pairs)
+        if self.query_model and not self._is_page:
+            arguments["query"] = parse_pairs(self.query_model, request.query.items())
         if self.form_model:
             text = (await _read_body(request)).decode(errors="surrogateescape")
             arguments["form"] = parse_pairs(self.form_model, parse_qsl(text, errors="surrogateescape"))
@@ -151,6 +156,20 @@ def parse_pairs(model: type[_I], pairs: Iterable[tuple[str, str]]) -> _I:
         if values.setdefault(name, value) != value and field:
             raise InvalidInput(f"The field {name} is given twice, with different values.")
     return model.parse(values)
+
+
+def _parse_link(model: type[_I], pairs: list[tuple[str, str]]) -> tuple[_I, list[InvalidField]]:
+    """Reads a page's query without its bad dates, and gives what is wrong with each of those."""
+    # Chat programs and mail add parameters of their own to a link.
+    own = [(name, value) for name, value in pairs if name in model.model_fields]
+    try:
+        return parse_pairs(model, own), []
+    except InvalidField as error:
+        rest = [(name, value) for name, value in own if name != error.field]
+        if error.field not in _DATE_FIELDS or rest == own:
+            raise
+        query, others = _parse_link(model, rest)
+        return query, [error, *others]
 
 
 async def _read_body(request: web.Request) -> bytes:

@@ -31,7 +31,7 @@ class Error(BaseModel):
 
 
 def build_document(endpoints: Sequence[Endpoint], url_prefix: str) -> _Json:
-    documented = [each for each in endpoints if each.path.startswith(("/api/", "/metrics"))]
+    documented = [each for each in endpoints if each.is_for_programs]
     types: list[tuple[Any, JsonSchemaMode, TypeAdapter[Any]]] = [(Error, "serialization", TypeAdapter(Error))]
     for endpoint in documented:
         inputs = (endpoint.path_model, endpoint.query_model, endpoint.body_model)

@@ -197,9 +197,8 @@ async def change_rule(call: Call, rule_id: int, change: RuleChange) -> Rule:
 
 async def silence_rule(call: Call, rule_id: int, silence: Silence) -> Rule:
     async with call.context.database.transaction() as connection:
-        if not (
-            name := await connection.fetchval(_queries["silence"], rule_id, silence.minutes * 60 or None)
-        ):
+        name = await connection.fetchval(_queries["silence"], rule_id, silence.minutes * 60 or None)
+        if name is None:
             raise _not_found(rule_id)
         await record_audit(connection, call.username, "silence_alert_rule", name, silence.model_dump())
     return await read_rule(call.context, rule_id)

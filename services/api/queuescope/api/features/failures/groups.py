@@ -9,7 +9,7 @@ from pydantic import Field
 
 from queuescope.api.features.audit.log import record_audit
 from queuescope.api.features.runs.filters import Trimmed, like_pattern
-from queuescope.api.features.runs.finding import RunQuery, find_runs
+from queuescope.api.features.runs.finding import RunQuery, find_runs, find_runs_by_id
 from queuescope.api.web.context import Call, Context
 from queuescope.api.web.inputs import Choice, Input, PageQuery
 from queuescope.api.web.outputs import Output
@@ -17,7 +17,7 @@ from queuescope.api.web.windows import Hours
 from queuescope.shared.base.clock import now
 from queuescope.shared.base.errors import NotFound
 from queuescope.shared.base.resources import load_queries
-from queuescope.shared.runs.causes import id_of
+from queuescope.shared.runs.causes import cause_of, id_of
 from queuescope.shared.runs.conversion import conversion_progress
 from queuescope.shared.runs.failure_groups import BUCKETS
 from queuescope.shared.runs.ingest_status import Gap, read_ingest_status
@@ -110,11 +110,9 @@ def _buckets(hours: float | None) -> _Buckets:
 async def list_failures(context: Context, query: FailureQuery) -> Failures:
     buckets = _buckets(query.hours)
     rows = await _read(context, query, buckets)
-    whole = rows[0] if rows else None
-    if query.offset and not whole:
-        whole = next(
-            iter(await _read(context, query.model_copy(update={"offset": 0, "limit": 1}), buckets)), None
-        )
+    # Every row carries the totals, so a page past the end takes them from the first.
+    first = query.model_copy(update={"offset": 0, "limit": 1})
+    whole = next(iter(await _read(context, first, buckets) if query.offset and not rows else rows), None)
     unexplained = RunQuery.parse(
         {"status": "lost,unknown", "task_name": query.task_name, "date_from": buckets.starts_at, "limit": 1}
     )
@@ -137,6 +135,16 @@ async def read_failure(context: Context, failure_id: str, hours: float | None = 
             f"There is no group of failures {failure_id}. It may have been pruned, or joined with others like it."
         )
     return _group(rows[0], buckets)
+
+
+async def read_latest_traceback(context: Context, group: FailureGroup) -> str | None:
+    """The group's latest run may have gone on to fail for another cause, so each attempt's cause is checked."""
+    run = (await find_runs_by_id(context, [group.last_task_id])).get(group.last_task_id)
+    for attempt in reversed(run.attempts if run else []):
+        cause = cause_of(group.task_name or "", attempt.exception or "", attempt.traceback or "")
+        if group.id in (id_of(cause.key), id_of(cause.family)):
+            return attempt.traceback
+    return None
 
 
 async def set_resolved(call: Call, failure_id: str, *, is_resolved: bool) -> FailureGroup:
