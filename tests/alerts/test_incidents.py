@@ -8,7 +8,6 @@ from tests.alerts.calls import (
     change_rule,
     hurry_rules,
     incidents_of,
-    rule_of,
     wait_for_incident,
     wait_for_state,
 )
@@ -56,7 +55,7 @@ async def test_the_default_rules_fire_at_their_default_limits(redis_server, stac
     for kind, queue in (queues | {"failure_rate": "flaky", "broker_memory": None}).items():
         await wait_for_incident(api, kind, status="open", queue=queue)
         assert len(await incidents_of(api, kind)) == 1
-        assert (await rule_of(api, kind))["state"] == "firing"
+        await wait_for_state(api, kind, "firing")
     assert (await incidents_of(api, "failure_rate"))[0]["summary"].startswith("2 of 10 runs failed in 15 min")
 
     redis.delete("celery", "ballast")
@@ -65,7 +64,7 @@ async def test_the_default_rules_fire_at_their_default_limits(redis_server, stac
     publish(redis_server.url, whole_run("fine", start, queue="flaky"))
     for kind in (*queues, "failure_rate", "broker_memory"):
         await wait_for_incident(api, kind, status="resolved")
-    assert (await rule_of(api, "queue_backlog"))["state"] == "ok"
+    await wait_for_state(api, "queue_backlog", "ok")
 
 
 async def test_an_outage_opens_its_own_incident_and_resolves_no_other(redis_server, stack, tcp_proxy):

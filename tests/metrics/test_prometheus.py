@@ -41,10 +41,11 @@ class Prometheus(Process, Http):
         with direct.open(f"{self.url}/-/ready", timeout=5):
             return True
 
-    async def series(self, expression):
+    async def series(self, expression, count=None):
         async def found():
             result = (await self.get("/api/v1/query", query=expression))["data"]["result"]
             assert result and all(each["value"][1] != "NaN" for each in result), expression
+            assert count in (None, len(result)), result
             return result
 
         return await wait_until(found, timeout=60, interval=0.2)
@@ -91,7 +92,7 @@ async def test_prometheus_scrapes_a_real_worker_and_every_panel_has_data(
     names = set(re.findall(r"queuescope_\w+", RULES.read_text()))
     for name in names:
         await prometheus.series(name)
-    (firing,) = await prometheus.series('ALERTS{alertstate="firing", kind="queue_backlog"}')
+    (firing,) = await prometheus.series('ALERTS{alertstate="firing", kind="queue_backlog"}', count=1)
     (sent,) = await prometheus.series('celery_task_sent_total{queue_name!="celery", queue_name!=""}')
     assert firing["metric"]["queue"] == sent["metric"]["queue_name"] == sent["metric"]["name"] == ODD_NAME
     (worker,) = await prometheus.series("celery_worker_up == 1")

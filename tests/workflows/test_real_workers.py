@@ -20,6 +20,16 @@ async def reaches(api, wanted, words, runs):
     return await wait_until(read, timeout=60)
 
 
+async def lists(api, root_ids):
+    """That a queue has no worker is unknown for a moment whenever a worker misses a poll."""
+
+    async def read():
+        assert [each["root_id"] for each in (await api.get("/api/workflows"))["workflows"]] == root_ids
+        return True
+
+    await wait_until(read, timeout=60)
+
+
 def unsent(workflow):
     return [(step["task_name"], step["kind"]) for step in workflow["unsent_steps"]]
 
@@ -50,7 +60,7 @@ async def test_from_events_and_messages(redis_url, stack, signed_in, start_worke
         True,
         [("tasks.add", "callback")],
     )
-    assert (await api.get(f"/api/workflows/{stuck['groups'][0]['group_id']}"))["root_id"] == stuck["root_id"]
+    assert (await reaches(api, stuck["groups"][0]["group_id"], words, 3))["root_id"] == stuck["root_id"]
 
     # Nothing but the moment of their sending ties these two together.
     chord(
@@ -64,11 +74,15 @@ async def test_from_events_and_messages(redis_url, stack, signed_in, start_worke
     (silent("succeed", queue="nobody", task_id="unseen") | silent("add", 1, 2)).delay()
     assert unsent(await reaches(api, "unseen", "has no worker", 1)) == [("tasks.add", "task")]
 
-    listed = (await api.get("/api/workflows"))["workflows"]
-    assert [each["root_id"] for each in listed] == ["unseen", "late", stuck["root_id"], failing]
+    await lists(api, ["unseen", "late", stuck["root_id"], failing])
     access = ("--url", api.url, "--token", api.settings.admin_token)
-    _, printed = await run("workflows", callback, *access)
-    assert f"stuck: {words}" in printed and "not sent" in printed
+
+    async def prints_it_as_stuck():
+        _, printed = await run("workflows", callback, *access)
+        assert f"stuck: {words}" in printed and "not sent" in printed, printed
+        return True
+
+    await wait_until(prints_it_as_stuck, timeout=60)
     assert failing in (await run("workflows", "--status", "Failed", *access))[1]
 
     ada = await signed_in(api, f"/task?id={failing}", viewport={"width": 375, "height": 700})
@@ -99,15 +113,18 @@ async def test_the_plugin_joins_the_members_of_a_top_level_chord(
         assert (await reaches(api, "early", "callback is not recorded", 1))["status"] == "unknown"
 
     await start_worker(broker_url, queues=["nobody"], **options)
-    done = await reaches(api, "early", "All 3 runs succeeded", 3)
-    assert [(run["root_id"], run["parent_id"]) for run in done["runs"]] == [
-        ("early", None),
-        ("late", None),
-        ("late", "late"),
-    ]
-    assert done["groups"][0]["known_members"] == 2
-    for wanted in ("late", callback, done["groups"][0]["group_id"]):
-        assert (await api.get(f"/api/workflows/{wanted}"))["runs"] == done["runs"]
+
+    # The plugin's word of a member's group can be stored after that member's success.
+    async def is_whole_by_any_id():
+        done = await reaches(api, "early", "All 3 runs succeeded", 3)
+        ties = [(run["root_id"], run["parent_id"]) for run in done["runs"]]
+        assert ties == [("early", None), ("late", None), ("late", "late")]
+        assert done["groups"][0]["known_members"] == 2
+        for wanted in ("late", callback, done["groups"][0]["group_id"]):
+            assert (await api.get(f"/api/workflows/{wanted}"))["runs"] == done["runs"]
+        return True
+
+    await wait_until(is_whole_by_any_id, timeout=60)
 
     # The plugin keeps a failed task's message, which shows what was to follow.
     (s("fail", task_id="first") | s("add", 1, 2)).delay()
@@ -116,4 +133,4 @@ async def test_the_plugin_joins_the_members_of_a_top_level_chord(
         return unsent(await reaches(api, "first", "It failed on tasks.fail", 1)) == [("tasks.add", "task")]
 
     await wait_until(shows_the_rest)
-    assert [each["root_id"] for each in (await api.get("/api/workflows"))["workflows"]] == ["first"]
+    await lists(api, ["first"])
