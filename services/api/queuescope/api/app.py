@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from functools import cache, partial
+from functools import cache
+from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -52,10 +53,13 @@ def create_app(
     async def readiness() -> str | None:
         return await database_problem(context.database) if started.is_set() else _STARTING
 
+    document: Callable[[], dict[str, Any]] = cache(
+        lambda: build_document(endpoints, context.settings.url_prefix)
+    )
     app = web.Application(
         client_max_size=MAX_BODY_BYTES, middlewares=[_answering_failures(context, render_page_failure)]
     )
-    app[reference.DOCUMENT] = cache(partial(build_document, endpoints, context.settings.url_prefix))
+    app[reference.DOCUMENT] = document
     app.on_response_prepare.append(_add_security_headers)
 
     definitions = [*probe_routes(readiness), web.get("/static/{name:.+}", serve_asset)]

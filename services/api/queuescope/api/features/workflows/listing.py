@@ -1,6 +1,7 @@
 """Lists the workflows that are unfinished or have failed, each by the one run that says most."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import Field
@@ -82,7 +83,7 @@ async def _telling_runs(
     database: Database, query: WorkflowQuery, stalled_names: list[str]
 ) -> tuple[list[Member], bool]:
     """Also tells whether there are older ones. Each search has its own limits, so none crowds another out."""
-    searches = (
+    searches: tuple[tuple[Listed, Sequence[str], list[str]], ...] = (
         (Listed.FAILED, FAILED, []),
         (Listed.UNFINISHED, UNFINISHED, stalled_names),
         (Listed.UNFINISHED, ("unknown",), []),
