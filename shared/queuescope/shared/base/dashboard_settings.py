@@ -1,19 +1,14 @@
 """The settings that tell installations apart, and link them to other tools."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import orjson
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from queuescope.shared.base.sign_in_settings import WebAddress
+from queuescope.shared.base.setting_types import JsonText, WebAddress
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _RUN_FIELDS = ("task_id", "root_id", "task_name", "queue", "worker", "from", "to", "from_ms", "to_ms")
-
-
-def _as_table(value: Any) -> Any:
-    return orjson.loads(value) if isinstance(value, str) else value
 
 
 def _as_template(typed: str) -> str:
@@ -30,10 +25,8 @@ class DashboardSettings(BaseModel):
         Literal["red", "orange", "green", "blue", "purple"] | None,
         BeforeValidator(lambda name: name and str(name).lower()),
     ] = None
-    siblings: Annotated[dict[str, WebAddress], BeforeValidator(_as_table)] = {}
-    run_links: Annotated[
-        dict[str, Annotated[str, AfterValidator(_as_template)]], BeforeValidator(_as_table)
-    ] = {}
+    siblings: Annotated[dict[str, WebAddress], JsonText] = {}
+    run_links: Annotated[dict[str, Annotated[str, AfterValidator(_as_template)]], JsonText] = {}
 
     @property
     def color(self) -> str:

@@ -7,26 +7,17 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import orjson
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
 
 from queuescope.shared.base.dashboard_settings import DashboardSettings
 from queuescope.shared.base.errors import InvalidInput
-from queuescope.shared.base.sign_in_settings import SignInSettings, as_list
+from queuescope.shared.base.setting_types import JsonText, ListText
+from queuescope.shared.base.sign_in_settings import SignInSettings
 
 ENV_PREFIX = "QUEUESCOPE_"
 # Read by the command line itself.
 _CLIENT_NAMES = {"url", "token", "config"}
-
-
-def _from_json(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    try:
-        return orjson.loads(value.lower() if value.lower() in ("true", "false") else value)
-    except orjson.JSONDecodeError as error:
-        raise ValueError(f"it is not valid JSON ({error.msg} at character {error.pos})") from None
 
 
 def _as_url_prefix(value: str) -> str:
@@ -37,7 +28,6 @@ def _join_urls(value: Any) -> Any:
     return ";".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
-_JsonText = BeforeValidator(_from_json)
 _LowerCase = BeforeValidator(lambda value: str(value).lower())
 _NotNegative = Annotated[float, Field(ge=0, le=1_000_000)]
 
@@ -52,17 +42,17 @@ class Settings(DashboardSettings, SignInSettings):
     broker_port: Annotated[int, Field(ge=1, le=65535)] | None = None
     broker_vhost: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     broker_login_method: str | None = None
-    broker_transport_options: Annotated[dict[str, Any], _JsonText] = Field({}, repr=False)
-    broker_use_ssl: Annotated[bool | dict[str, Any], _JsonText] = Field(False, repr=False)
+    broker_transport_options: Annotated[dict[str, Any], JsonText] = Field({}, repr=False)
+    broker_use_ssl: Annotated[bool | dict[str, Any], JsonText] = Field(False, repr=False)
     task_default_queue: str = "celery"
-    task_queues: Annotated[list[str | dict[str, Any]] | dict[str, Any], _JsonText] = []
-    task_routes: Annotated[list[Any] | dict[str, Any], _JsonText] = []
+    task_queues: Annotated[list[str | dict[str, Any]] | dict[str, Any], JsonText] = []
+    task_routes: Annotated[list[Any] | dict[str, Any], JsonText] = []
     event_exchange: str = "celeryev"
     event_queue_prefix: str = "celeryev"
     control_exchange: str = "celery"
     rabbitmq_management_url: str | None = Field(None, repr=False)
     result_backend: str | None = Field(None, repr=False)
-    result_backend_transport_options: Annotated[dict[str, Any], _JsonText] = Field({}, repr=False)
+    result_backend_transport_options: Annotated[dict[str, Any], JsonText] = Field({}, repr=False)
     bus_url: str | None = Field(None, repr=False)
     event_buffer_megabytes: Annotated[float, Field(gt=0)] | None = None
 
@@ -83,7 +73,7 @@ class Settings(DashboardSettings, SignInSettings):
     succeeded_run_retention_days: Annotated[float, Field(ge=0, le=36_500)] | None = None
     trash_retention_hours: _NotNegative = 72
 
-    auto_give_back: Annotated[list[str], BeforeValidator(as_list)] = []
+    auto_give_back: Annotated[list[str], ListText] = []
 
     queue_browser_show_args: bool = True
     store_args: bool = True

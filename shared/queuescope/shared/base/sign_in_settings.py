@@ -1,20 +1,11 @@
 """The settings that say who may sign in, and how."""
 
-import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Annotated, Any, Self
 
-import orjson
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
-from yarl import URL
 
-
-def as_list(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if value.startswith("["):
-        return orjson.loads(value)
-    return [part.strip() for part in re.split(r"[,\n]", value) if part.strip()]
+from queuescope.shared.base.setting_types import ListText, WebAddress
 
 
 def _as_rule(typed: str) -> str:
@@ -25,13 +16,6 @@ def _as_rule(typed: str) -> str:
     return f"group:{name}" if kind.lower() == "group" else f"{kind}:{name.removeprefix('@')}".lower()
 
 
-def _as_web_address(typed: str) -> str:
-    url = URL(typed)
-    if url.scheme not in ("http", "https") or not url.host or url.query_string or url.fragment or url.user:
-        raise ValueError("it must look like https://host or https://host/path")
-    return str(url).rstrip("/")
-
-
 def _as_one_network(typed: Any) -> IPv4Network | IPv6Network:
     network = ip_network(typed, strict=False)
     if not network.prefixlen:
@@ -39,8 +23,7 @@ def _as_one_network(typed: Any) -> IPv4Network | IPv6Network:
     return network
 
 
-WebAddress = Annotated[str, AfterValidator(_as_web_address)]
-_Rules = Annotated[list[Annotated[str, AfterValidator(_as_rule)]], BeforeValidator(as_list)]
+_Rules = Annotated[list[Annotated[str, AfterValidator(_as_rule)]], ListText]
 _Network = Annotated[IPv4Network | IPv6Network, BeforeValidator(_as_one_network)]
 
 
@@ -55,7 +38,7 @@ class SignInSettings(BaseModel):
     oidc_scopes: str = "openid email profile"
     oidc_groups_claim: str = "groups"
 
-    trusted_proxies: Annotated[list[_Network], BeforeValidator(as_list)] = []
+    trusted_proxies: Annotated[list[_Network], ListText] = []
     trusted_email_header: str = "X-Forwarded-Email"
     # No default: a proxy that does not set a header passes on what the client wrote in it.
     trusted_groups_header: str | None = None

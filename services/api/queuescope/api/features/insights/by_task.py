@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from queuescope.api.features.insights.ranges import Name
+from queuescope.api.features.insights.series import RunCounts
 from queuescope.api.web.context import Context
 from queuescope.api.web.windows import Window
 from queuescope.shared.runs.figures import read_run_figures, window_start
@@ -17,16 +18,9 @@ class InsightsQuery(Window):
     task_name: Name | None = None
 
 
-class TaskInsight(BaseModel):
+class TaskInsight(RunCounts):
     task_name: str | None
     runs: int = Field(description="Those that ended in the window.")
-    sent: int
-    started: int
-    succeeded: int
-    failed: int
-    revoked: int
-    rejected: int
-    retried: int = Field(description="Attempts that ended in a retry. The other counts are of runs.")
     failure_rate: float | None = Field(description="Failed, out of those that failed or succeeded.")
     runtime: Percentiles
     wait: Percentiles

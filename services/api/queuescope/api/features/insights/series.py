@@ -27,7 +27,7 @@ class TrendQuery(Range):
     task_name: Name | None = None
 
 
-class Figures(BaseModel):
+class RunCounts(BaseModel):
     sent: int
     started: int
     succeeded: int
@@ -35,6 +35,9 @@ class Figures(BaseModel):
     revoked: int
     rejected: int
     retried: int = Field(description="Attempts that ended in a retry. The other counts are of runs.")
+
+
+class Figures(RunCounts):
     runtime: Percentiles
     wait: Percentiles
 
