@@ -156,6 +156,11 @@ def test_the_redis_acl_also_covers_the_rare_branches_of_scripts():
     scripts = [path for folder in ("services", "shared") for path in (REPOSITORY / folder).rglob("*.lua")]
     called = {name.lower() for path in scripts for name in re.findall(r"call\('(\w+)'", path.read_text())}
     assert called and called <= granted
+    # Ingest runs these under Watch, and some of their branches only while events wait.
+    of_ingest = {"hold_lease", "append_batch", "remove_batches", "measure_stream"}
+    texts = [path.read_text() for path in scripts if path.stem in of_ingest]
+    watching = {name.lower() for text in texts for name in re.findall(r"call\('(\w+)'", text)}
+    assert len(texts) == len(of_ingest) and watching <= set(re.findall(r"\+(\w+)", documented("reset on")))
 
 
 async def test_rabbitmq(rabbit_server, amqp_url, service_database_url, stack, start_worker, producer, capsys):
