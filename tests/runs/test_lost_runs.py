@@ -9,7 +9,7 @@ import pytest
 from queuescope.sampler.jobs import watcher
 from queuescope.shared.workers.polls import poll_workers
 from queuescope.shared.workers.reports import WorkerReport
-from tests.support.unacked import entries_by_id, wait_for_report
+from tests.support.unacked import wait_for_report, wait_for_states
 from tests.support.waiting import wait_until
 
 SILENCE_SECONDS = 2
@@ -152,13 +152,16 @@ async def test_a_worker_that_restarts_under_its_name_has_died_unless_it_said_goo
         await asyncio.to_thread(worker.kill)
     await asyncio.gather(*(asyncio.to_thread(worker.start) for worker in workers))
 
+    async def both_have_restarted():
+        entries = await wait_for_states(api, dict(zip(held, ("orphaned", "unknown"), strict=True)))
+        return all("has restarted" in entry["reason"] for entry in entries.values())
+
+    await wait_until(both_have_restarted, timeout=60)
     await wait_for_statuses(api, {running[0]: "lost", running[1]: "started"} | dict.fromkeys(held, "queued"))
     for worker, severity, task_id in zip(workers, ("critical", "warning"), held, strict=True):
         finding = await wait_for_finding(api, "orphaned_messages", worker, severity)
         assert [task["task_id"] for task in finding["evidence"]["tasks"]] == [task_id]
     await wait_for_finding(api, "stranded_runs", evicted)
-    entries = await entries_by_id(api)
-    assert [entries[each]["state"] for each in held] == ["orphaned", "unknown"]
     for queue in "ab":
         assert (await api.post(f"/api/queues/{queue}/purge", {"dry_run": True}))["still_held"] == 1
 
