@@ -34,22 +34,25 @@ MATRIX = Path(os.environ.get("BENCH_MATRIX", REPOSITORY / ".tools/matrix"))
 ACCEPTS = {"accept_content": ["json", "pickle"]}
 # By name, which is also its queue: the worker's options, and the Celery that it runs if that is installed.
 FLEET = {
-    # On RabbitMQ 4, Celery 5.7 takes no more ETA tasks than its prefetch window holds.
-    "timers": ({"config": {}}, "celery-5.6.2"),
+    # On RabbitMQ 4, Celery 5.7 takes one prefetch window of ETA tasks, and older ones about a window a second.
+    "timers": ({"config": {"worker_prefetch_multiplier": 2000}}, "celery-5.6.2"),
     "pickled": ({"config": {}}, "celery-5.3.6"),
     "large": ({"config": {"worker_prefetch_multiplier": 8}, "pool": "threads"}, "celery-5.5.3"),
     "packed": ({"config": {"accept_content": ["msgpack"], "task_serializer": "msgpack"}}, None),
     "eventless": ({"config": {"worker_send_task_events": False}, "concurrency": 2}, None),
     "solo": ({"config": {}, "pool": "solo"}, None),
 }
-_TROUBLE = re.compile(r"(?:WARNING|ERROR|CRITICAL)/\w+\].{0,40}|\[(?:warning|error)\].{0,90}| # .{0,40}")
+_TROUBLE = re.compile(r"(?:WARNING|ERROR|CRITICAL)/\w+\].{0,40}|\[(?:warning|error)\].{0,160}| # .{0,40}")
 
 
 class Cost(NamedTuple):
     cpu_percent: dict[str, float]
     # Warnings and errors that appeared more than once.
     recurring: Counter
-    broker_megabytes: float
+    # The broker's errors about the queues that come and go, which `recurring` leaves out.
+    passing_errors: int
+    # One reading a second.
+    broker_megabytes: list[float]
 
 
 def started(stack, processes):
@@ -85,6 +88,7 @@ def fill(app, workers, etas):
     app.send_task("tasks.succeed", (None, {1, 2}), queue="pickled", serializer="pickle")
     for _ in range(5):
         app.send_task("tasks.succeed", (None, "x" * 2_000_000), queue="large")
+    block_until(lambda: workers["timers"].log.count("] received") >= etas, timeout=900, interval=2)
     timers = psutil.Process(workers["timers"].pid)
     block_until(lambda: timers.cpu_percent(1) < 10, timeout=300)
 
@@ -95,7 +99,7 @@ def measure(app, workers, broker, seconds):
     offsets = {name: len(process.log) for name, process in logs.items()}
     mains = {name: psutil.Process(worker.pid) for name, worker in workers.items()}
     cpu = {name: sum(main.cpu_times()[:2]) for name, main in mains.items()}
-    began, megabytes = time.monotonic(), 0
+    began, megabytes = time.monotonic(), []
     with app.connection_for_write() as connection:
         for second in range(seconds):
             for queue in ("eventless", "solo", "packed"):
@@ -106,17 +110,21 @@ def measure(app, workers, broker, seconds):
             if second >= QUEUE_LIFE_SECONDS:
                 connection.default_channel.queue_delete(f"request-{began:.0f}-{second - QUEUE_LIFE_SECONDS}")
             tree = (root := psutil.Process(broker.pid), *root.children(recursive=True))
-            megabytes = max(megabytes, sum(each.memory_info().rss for each in tree) / 2**20)
+            megabytes.append(sum(each.memory_info().rss for each in tree) / 2**20)
             time.sleep(max(began + second + 1 - time.monotonic(), 0))
     elapsed = time.monotonic() - began
-    lines = Counter(
+    troubles = [
         (name, re.sub(r"[\d<>.]+", "", line))
         for name, process in logs.items()
         for line in _TROUBLE.findall(process.log[offsets[name] :])
-    )
+        # RabbitMQ writes this above each error of a channel.
+        if "Channel error on connection" not in line
+    ]
+    lines = Counter((name, line) for name, line in troubles if "queue 'request-" not in line)
     return Cost(
         {name: 100 * (sum(main.cpu_times()[:2]) - cpu[name]) / elapsed for name, main in mains.items()},
         Counter({line: count for line, count in lines.items() if count > 1}),
+        len(troubles) - lines.total(),
         megabytes,
     )
 
@@ -147,7 +155,9 @@ def compare(title, broker, databases, options):
         f"{delayed:,}",
         f"{added[costliest]:.2f}% ({costliest})",
         "; ".join(f"{name}: {line} x{count}" for (name, line), count in recurring.items()) or "none",
-        f"{watched.broker_megabytes - alone.broker_megabytes:.0f} MB",
+        watched.passing_errors - alone.passing_errors,
+        # Against the last reading alone, since the earlier ones still hold garbage from filling the fleet.
+        f"{max(watched.broker_megabytes) - alone.broker_megabytes[-1]:.0f} MB",
     )
 
 
@@ -194,12 +204,13 @@ def main():
             )
         print_heading(
             f"What watching adds to a fleet that is sent {options.etas:,} ETA tasks, "
-            f"while {max(options.seconds - QUEUE_LIFE_SECONDS, 0)} queues vanish",
+            f"while {options.seconds} short-lived queues are made",
             "Broker",
             "Workers that answer",
             "ETA tasks held",
             f"Most CPU of a worker (target: {CPU_TARGET_PERCENT}%)",
             "Recurring log lines (target: none)",
+            "Broker's errors about those queues",
             f"Broker's memory (target: {MEMORY_TARGET_MEGABYTES} MB)",
         )
         if "redis" in options.parts:
@@ -211,7 +222,7 @@ def main():
                 with patch.dict(os.environ, TEST_RABBITMQ_SERVER=str(program)):
                     compare("RabbitMQ 4", RabbitServer(), databases, options)
             else:
-                print_row("RabbitMQ 4", "not installed: `make test-matrix` installs it", "", "", "", "")
+                print_row("RabbitMQ 4", "not installed: `make test-matrix` installs it", *[""] * 5)
 
 
 if __name__ == "__main__":
