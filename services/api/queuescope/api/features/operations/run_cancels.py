@@ -12,7 +12,7 @@ from queuescope.api.features.operations.cancel_models import (
 )
 from queuescope.api.features.operations.cancel_outcomes import foresee_outcomes
 from queuescope.api.features.operations.run_expiries import expire_messages, foresee_expiries
-from queuescope.api.features.runs.filters import RunFilter, filter_arguments
+from queuescope.api.features.runs.filters import RunFilter, filter_conditions
 from queuescope.api.features.runs.matching import matching_query
 from queuescope.api.features.runs.models import CANCELLABLE
 from queuescope.api.web.context import Call, Context
@@ -61,7 +61,7 @@ async def _find_by_ids(context: Context, request: BulkCancel) -> tuple[list[Reco
 async def _find_by_filter(
     context: Context, wanted: RunFilter, request: BulkCancel
 ) -> tuple[list[Record], Cancelled]:
-    arguments = filter_arguments(context, wanted)
+    arguments = filter_conditions(context, wanted)
     [(unfinished, found)] = await context.database.fetch(matching_query(_queries["count"]), *arguments)
     _refuse_over_limit(unfinished, request)
     if unfinished > HIGHEST_LIMIT:

@@ -21,7 +21,7 @@ from queuescope.api.features.retries import result_backend
 from queuescope.api.features.retries.examining import Options, count, examine
 from queuescope.api.features.retries.outcomes import NOTHING_LEFT, Counts
 from queuescope.api.features.retries.state import QUERIES, RetryState
-from queuescope.api.features.runs.filters import filter_arguments
+from queuescope.api.features.runs.filters import filter_conditions
 from queuescope.api.features.runs.finding import read_run
 from queuescope.api.features.runs.matching import matching_query
 from queuescope.api.web.context import Call, Context
@@ -91,8 +91,8 @@ async def stop(call: Call, operation_id: str) -> Operation:
 async def _select(context: Context, request: BulkRetry) -> list[str]:
     if not request.filter:
         return list(dict.fromkeys(map(label, request.task_ids or ())))
-    arguments = filter_arguments(context, request.filter)
-    return list(await context.database.fetchval(matching_query(QUERIES["of_matching"]), *arguments))
+    conditions = filter_conditions(context, request.filter)
+    return list(await context.database.fetchval(matching_query(QUERIES["of_matching"]), *conditions))
 
 
 def _selection(request: BulkRetry) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 import orjson
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from queuescope.api.features.runs.matching import Conditions
 from queuescope.api.features.runs.models import Status
 from queuescope.api.features.runs.search_terms import search_terms
 from queuescope.api.web.context import Context
@@ -83,8 +84,7 @@ class RunFilter(Input):
         return self
 
 
-def filter_arguments(context: Context, wanted: RunFilter) -> list[Any]:
-    """$1 to $8 of the `matching` query."""
+def filter_conditions(context: Context, wanted: RunFilter) -> Conditions:
     name = wanted.task_name or ""
     by_end = wanted.dates == Dates.ENDED
     roots = spellings(wanted.root_id) if wanted.root_id else [None]
@@ -98,17 +98,17 @@ def filter_arguments(context: Context, wanted: RunFilter) -> list[Any]:
         "ended_from": _seconds(wanted.date_from) if by_end else None,
         "ended_to": _seconds(wanted.date_to) if by_end else None,
     }
-    return [
-        wanted.status,
-        name if name and "*" not in name else None,
-        wanted.queue or None,
-        wanted.worker or None,
-        search_terms(wanted.q) if wanted.q else None,
-        None if by_end else wanted.date_from,
+    return Conditions(
+        statuses=wanted.status,
+        task_name=name if name and "*" not in name else None,
+        queue=wanted.queue or None,
+        worker=wanted.worker or None,
+        search=search_terms(wanted.q) if wanted.q else None,
+        since=None if by_end else wanted.date_from,
         # What had ended by then had also been seen by then.
-        wanted.date_to,
-        orjson.dumps({name: value for name, value in rest.items() if value is not None}).decode(),
-    ]
+        until=wanted.date_to,
+        rest=orjson.dumps({name: value for name, value in rest.items() if value is not None}).decode(),
+    )
 
 
 def _seconds(moment: datetime | None) -> float | None:

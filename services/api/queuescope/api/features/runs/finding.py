@@ -4,14 +4,15 @@ import asyncio
 import base64
 from collections.abc import Collection
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 import orjson
 from pydantic import BaseModel, Field
 
-from queuescope.api.features.runs.filters import RunFilter, filter_arguments
+from queuescope.api.features.runs.filters import RunFilter, filter_conditions
 from queuescope.api.features.runs.matching import (
     EXACT_TOTAL,
+    Conditions,
     estimate,
     matching_query,
     needs_reading,
@@ -78,12 +79,12 @@ async def read_run(context: Context, task_id: str) -> Run:
 async def find_runs(context: Context, query: RunQuery) -> RunPage:
     if query.cursor and query.offset:
         raise InvalidInput("Give either offset or cursor, not both.")
-    arguments = filter_arguments(context, query)
+    conditions = filter_conditions(context, query)
     cursor = _read_cursor(query.cursor)
     is_sorted = query.sort != Sort.NEWEST
-    finding, candidates = _find(context, arguments, cursor, query), None
+    finding, candidates = _find(context, conditions, cursor, query), None
     if query.q:
-        found, candidates = await asyncio.gather(finding, count_candidates(context.database, arguments))
+        found, candidates = await asyncio.gather(finding, count_candidates(context.database, conditions))
     else:
         found = await finding
     runs = await find_runs_by_id(context, found.task_ids)
@@ -100,27 +101,27 @@ async def find_runs(context: Context, query: RunQuery) -> RunPage:
     )
 
 
-async def _find(context: Context, arguments: list[Any], cursor: Cursor | None, query: RunQuery) -> Found:
+async def _find(context: Context, conditions: Conditions, cursor: Cursor | None, query: RunQuery) -> Found:
     database, page = context.database, (cursor, query.limit, query.offset)
     if query.sort != Sort.NEWEST:
-        return await sort_runs(database, arguments, query.sort, *page)
+        return await sort_runs(database, conditions, query.sort, *page)
     if query.q:
-        return await search_runs(database, query.q, arguments, *page)
-    if needs_reading(arguments):
-        return await filter_runs(database, arguments, *page)
-    return await _list(context, arguments, cursor, query)
+        return await search_runs(database, query.q, conditions, *page)
+    if needs_reading(conditions):
+        return await filter_runs(database, conditions, *page)
+    return await _list(context, conditions, cursor, query)
 
 
-async def _list(context: Context, arguments: list[Any], cursor: Cursor | None, query: RunQuery) -> Found:
+async def _list(context: Context, conditions: Conditions, cursor: Cursor | None, query: RunQuery) -> Found:
     database = context.database
     # One more than asked for tells whether there is a next page.
     page = (*(cursor.after if cursor else (None, None)), query.limit + 1, query.offset, EXACT_TOTAL + 1)
-    times, task_ids, total = (await database.fetch(matching_query(queries["page"]), *arguments, *page))[0]
+    times, task_ids, total = (await database.fetch(matching_query(queries["page"]), *conditions, *page))[0]
     places = list(map(Place, times or (), task_ids or ()))
     following = Cursor(places[query.limit - 1]) if len(places) > query.limit else None
     is_estimate = total > EXACT_TOTAL
     if is_estimate:
-        total = max(await estimate(database, arguments), total)
+        total = max(await estimate(database, conditions), total)
     return Found([each.task_id for each in places[: query.limit]], total, is_estimate, following)
 
 

@@ -3,20 +3,17 @@
 import time
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from queuescope.api.features.runs.matching import (
     EXACT_TOTAL,
-    FROM,
-    SEARCH,
-    TO,
+    Conditions,
     are_few,
     estimate,
     in_index_order,
     is_indexed_without_order,
     matching_query,
     queries,
-    replaced,
     start_of_affordable,
 )
 from queuescope.api.features.runs.search_terms import search_terms
@@ -64,54 +61,53 @@ class Candidates(NamedTuple):
     since: datetime | None
 
 
-def up_to(cursor: Cursor | None, arguments: list[Any]) -> list[Any]:
+def up_to(cursor: Cursor | None, conditions: Conditions) -> Conditions:
     if not cursor:
-        return arguments
+        return conditions
     until = cursor.after.first_seen_at
-    return replaced(arguments, {TO: min(until, arguments[TO] or until)})
+    return conditions._replace(until=min(until, conditions.until or until))
 
 
-async def count_candidates(database: Database, arguments: list[Any]) -> Candidates:
-    unsearched = replaced(arguments, {SEARCH: None})
+async def count_candidates(database: Database, conditions: Conditions) -> Candidates:
+    unsearched = conditions._replace(search=None)
     since = await start_of_affordable(database, unsearched, EXACT_TOTAL - 1)
-    within = replaced(unsearched, {FROM: since or arguments[FROM]})
+    within = unsearched._replace(since=since or conditions.since)
     counted, shortened = (await database.fetch(matching_query(queries["shortened"]), *within))[0]
     return Candidates(counted, shortened, since)
 
 
 async def filter_runs(
-    database: Database, arguments: list[Any], cursor: Cursor | None, limit: int, offset: int
+    database: Database, conditions: Conditions, cursor: Cursor | None, limit: int, offset: int
 ) -> Found:
     """For a filter without text that no index gives in order, such as a pattern of names."""
-    arguments, pages = up_to(cursor, arguments), _Pages(database, cursor, limit, offset)
-    if not is_indexed_without_order(arguments):
-        return await pages.read_back(arguments, [], _FILTERING_SECONDS)
-    if await are_few(database, arguments):
-        return pages.cut(pages.in_order(await pages.some(arguments)))
-    found = await pages.read_back(arguments, [], _FILTERING_SECONDS, enough=0)
+    conditions, pages = up_to(cursor, conditions), _Pages(database, cursor, limit, offset)
+    if not is_indexed_without_order(conditions):
+        return await pages.read_back(conditions, [], _FILTERING_SECONDS)
+    if await are_few(database, conditions):
+        return pages.cut(pages.in_order(await pages.some(conditions)))
+    found = await pages.read_back(conditions, [], _FILTERING_SECONDS, enough=0)
     if found.total_is_estimate:
         found.total = (cursor.passed if cursor else 0) + max(
-            await estimate(database, arguments), EXACT_TOTAL + 1
+            await estimate(database, conditions), EXACT_TOTAL + 1
         )
     return found
 
 
 async def search_runs(
-    database: Database, q: str, arguments: list[Any], cursor: Cursor | None, limit: int, offset: int
+    database: Database, q: str, conditions: Conditions, cursor: Cursor | None, limit: int, offset: int
 ) -> Found:
-    """`arguments` are those of the `matching` query."""
     wants_ids = not (cursor and cursor.has_passed_ids)
-    arguments = up_to(cursor, replaced(arguments, {SEARCH: search_terms(q, ids=wants_ids)}))
+    conditions = up_to(cursor, conditions._replace(search=search_terms(q, ids=wants_ids)))
     pages = _Pages(database, cursor, limit, offset)
     by_id: list[Place] = []
-    if Search(q).is_number or await are_few(database, replaced(arguments, {SEARCH: None})):
-        if len(matches := await pages.some(arguments)) <= EXACT_TOTAL:
+    if Search(q).is_number or await are_few(database, conditions._replace(search=None)):
+        if len(matches := await pages.some(conditions)) <= EXACT_TOTAL:
             return pages.cut(pages.in_order(matches))
     elif wants_ids:
-        by_id = pages.in_order(await pages.some(replaced(arguments, {SEARCH: search_terms(q, texts=False)})))
+        by_id = pages.in_order(await pages.some(conditions._replace(search=search_terms(q, texts=False))))
     # Whoever pastes an id waits for that run, and not for the rare text that mentions it.
     is_lookup = 0 < len(by_id) <= limit and not offset
-    return await pages.read_back(arguments, by_id if is_lookup else [], 0 if is_lookup else READING_SECONDS)
+    return await pages.read_back(conditions, by_id if is_lookup else [], 0 if is_lookup else READING_SECONDS)
 
 
 @dataclass
@@ -121,9 +117,9 @@ class _Pages:
     limit: int
     offset: int
 
-    async def some(self, arguments: list[Any]) -> list[Place]:
+    async def some(self, conditions: Conditions) -> list[Place]:
         """All the matches, unless there are more than EXACT_TOTAL."""
-        rows = await self.database.fetch(matching_query(queries["some"]), *arguments, EXACT_TOTAL + 1)
+        rows = await self.database.fetch(matching_query(queries["some"]), *conditions, EXACT_TOTAL + 1)
         return list(map(Place._make, rows))
 
     def in_order(self, matches: list[Place]) -> list[Place]:
@@ -137,21 +133,21 @@ class _Pages:
         return Found(task_ids, passed + (len(matches) if total is None else total), False, following)
 
     async def read_back(
-        self, arguments: list[Any], by_id: list[Place], seconds: float, enough: int = EXACT_TOTAL
+        self, conditions: Conditions, by_id: list[Place], seconds: float, enough: int = EXACT_TOTAL
     ) -> Found:
         """With its page full, it reads on only to count, until it has seen more than `enough` matches."""
         deadline = time.monotonic() + seconds
-        unsearched = in_index_order(arguments)
+        unsearched = in_index_order(conditions)
         after = self.cursor.after if self.cursor else (None, None)
         wanted = self.offset + self.limit + 1
         matches: list[Place] = []
         count = read = 0
-        until, stretch = arguments[TO], FIRST_STRETCH_RUNS
+        until, stretch = conditions.until, FIRST_STRETCH_RUNS
         while True:
             since = await self.database.fetchval(
-                matching_query(queries["start_of_newest"]), *replaced(unsearched, {TO: until}), stretch
+                matching_query(queries["start_of_newest"]), *unsearched._replace(until=until), stretch
             )
-            within = replaced(arguments, {FROM: since or arguments[FROM], TO: until})
+            within = conditions._replace(since=since or conditions.since, until=until)
             query = matching_query(queries["search"])
             times, task_ids, found = (
                 await self.database.fetch(query, *within, *after, wanted - len(matches))
