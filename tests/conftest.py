@@ -1,6 +1,7 @@
 """Fixtures on real, throwaway servers. docs/development.md describes them."""
 
 import asyncio
+import gc
 import os
 from contextlib import AsyncExitStack, ExitStack
 
@@ -17,6 +18,8 @@ from tests.support.workers import Worker, make_producer
 
 
 def pytest_configure(config):
+    # Services run in this process, and their own command raises the threshold too.
+    gc.set_threshold(100_000)
     for name in os.environ.keys() - clean_environment().keys():
         del os.environ[name]
     if not hasattr(config, "workerinput"):
@@ -168,3 +171,6 @@ async def stack(database_url):
 def _default_logs():
     """A command that ran in this process leaves the logs on its own standard error."""
     structlog.reset_defaults()
+    # The default draws each traceback with Rich, which holds up the services' loop for seconds.
+    renderer = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
+    structlog.configure(processors=[*structlog.get_config()["processors"][:-1], renderer])
