@@ -177,10 +177,15 @@ async def test_a_killed_worker_of_any_pool_goes_offline(
     task_id = producer(broker_url).send_task("tasks.block", (str(tmp_path / "gate"),)).id
     await (wait_until(lambda: worker.executions) if pool == "solo" else wait_for_running(api, worker))
     await asyncio.to_thread(worker.kill)
-    # A solo worker reports a start only after the task, so nothing says that it had this one.
-    await wait_for_statuses(api, {task_id: "unknown" if pool == "solo" else "lost"})
 
     async def is_offline():
         return [each["online"] for each in (await api.get("/api/workers"))["workers"]] == [False]
 
-    await wait_until(is_offline)
+    async def outstanding():
+        return (await api.get("/api/queues/celery/backlog"))["outstanding"]
+
+    await wait_until(is_offline, timeout=60)
+    # A solo worker acknowledges a task, and reports its start, only after it. So the broker still has this one.
+    await wait_for_statuses(api, {task_id: "queued" if pool == "solo" else "lost"})
+    if pool == "solo":
+        assert await wait_until(outstanding) == 1
