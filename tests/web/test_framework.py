@@ -82,6 +82,9 @@ async def test_good_input(start_api):
     for name in ("a/b", "{x}", "100%", "%2F", "%25", "a b+c?#&", " größe 队列 ", "a\nb", "/", "a;b"):
         assert (await api.get(f"/api/things/{quote(name, safe='')}"))["name"] == name
 
+    longest = dict.fromkeys(("q", "task_name", "worker", "root_id", "exception_type"), "😀" * 500)
+    assert (await api.get("/api/tasks", **longest))["total"] == 0
+
     _, echo = await api.request("GET", "/api/things/a?count=&hours=%202&slow=%20False&tags=x&tags=y")
     assert echo["options"] == {"count": 1, "hours": 2, "slow": False, "tags": ["x", "y"], "extra": None}
     assert (await api.request("POST", "/api/things/a")).status == 200

@@ -61,6 +61,5 @@ async def test_generated_requests_find_no_fault(
         stderr=asyncio.subprocess.STDOUT,
     )
     output = (await process.communicate())[0].decode()
-    print(output)
-    assert process.returncode == 0
+    assert process.returncode == 0, output
     assert " passed" in output

@@ -21,6 +21,8 @@ from queuescope.shared.base.settings import Settings
 
 DEFAULT_PORTS = {"api": 8555, "ingest": 8556, "sampler": 8557}
 DRAIN_SECONDS = 10
+# A filter holds up to 500 characters, of up to 12 bytes each in a URL, so two would pass aiohttp's own limit.
+_LONGEST_URL_BYTES = 64 * 1024
 
 # Returns why the service cannot do its job, or None when it can.
 Readiness = Callable[[], Awaitable[str | None]]
@@ -60,7 +62,9 @@ def probe_routes(readiness: Readiness) -> list[web.RouteDef]:
 
 @asynccontextmanager
 async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=DRAIN_SECONDS)
+    runner = web.AppRunner(
+        app, access_log=None, shutdown_timeout=DRAIN_SECONDS, max_line_size=_LONGEST_URL_BYTES
+    )
     await runner.setup()
     try:
         try:
