@@ -153,7 +153,7 @@ PARTS = ("redis", "long", "rabbitmq", "burst", "latency", "replicas")
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=1, help="rounds to take the median of")
     options = parser.parse_args()
     with Bench(options.repeats) as bench:
         for part in options.parts or PARTS:
