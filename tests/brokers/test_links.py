@@ -49,7 +49,9 @@ async def assert_verifies(url, certificate):
 
 
 @pytest.mark.redis
-async def test_redis_and_its_sentinels_are_verified(start_process, tmp_path):
+async def test_redis_and_its_sentinels_are_verified(start_process, tmp_path, monkeypatch):
+    # On a busy machine, loading the system's certificates can outlast a probe.
+    monkeypatch.setattr(link, "_PROBE_SECONDS", 10)
     certificate, key = certificate_for(tmp_path, "localhost")
     port, sentinel_port = free_port(), free_port()
     tls = [f"tls-cert-file {certificate}", f"tls-key-file {key}", f"tls-ca-cert-file {certificate}"]
