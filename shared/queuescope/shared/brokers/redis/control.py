@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 import pybase64
 
+from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.brokers.ports.control import (
     INSIST_SECONDS,
     REPLY_SECONDS,
@@ -104,9 +105,11 @@ class RedisControl(Control):
         try:
             yield inbox, {"exchange": self._reply_exchange, "routing_key": name}
         finally:
-            async with self._link.attempt(1) as client, client.pipeline(transaction=False) as pipeline:
-                # A worker that has just read the binding may still push, so the list expires instead of going.
-                await pipeline.srem(table, *members).ltrim(inbox, -1, -1).expire(inbox, 1).execute()
+            # Both keys expire anyway, so a slow Redis must not cost the answers.
+            with suppress(BrokerUnavailable):
+                async with self._link.attempt(1) as client, client.pipeline(transaction=False) as pipeline:
+                    # A worker that has just read the binding may still push, so the list expires instead of going.
+                    await pipeline.srem(table, *members).ltrim(inbox, -1, -1).expire(inbox, 1).execute()
 
     async def _bindings_for(self, layout: RedisLayout, name: str) -> list[str]:
         """One binding for each separator in use, each of which splits in three under all of them."""
