@@ -10,13 +10,15 @@ from queuescope.api.web.context import Context
 from queuescope.shared.workers.reports import load_workers
 
 _Fate = tuple[OutcomeName, str]
+# The ids of the tasks that each fate awaits.
+Fates = dict[_Fate, list[str]]
 
 _WAITING: _Fate = ("will_not_run", "Not started, as far as is recorded, and will not run.")
 # Celery looks for a revoke only before it hands a task to the pool, and a threads pool takes them all at once.
 _ON_THREADS: _Fate = ("may_finish", "Prefetched by a threads pool, which runs it in spite of a cancel.")
 
 
-async def foresee_outcomes(context: Context, runs: Iterable[Record], *, terminate: bool) -> list[Outcome]:
+async def foresee_fates(context: Context, runs: Iterable[Record], *, terminate: bool) -> Fates:
     reports = {worker.name: worker.report for worker in await load_workers(context.database) if worker.report}
     # A worker without task events shows what it runs only when it is asked.
     polled = {task.task_id: name for name, report in reports.items() for task in report.running or ()}
@@ -26,7 +28,7 @@ async def foresee_outcomes(context: Context, runs: Iterable[Record], *, terminat
         if report.pool == "thread"
         for task in report.reserved or ()
     }
-    groups: dict[_Fate, list[str]] = defaultdict(list)
+    groups: Fates = defaultdict(list)
     for run in runs:
         task_id = run["task_id"]
         fate = _ON_THREADS if task_id in on_threads else _WAITING
@@ -34,9 +36,17 @@ async def foresee_outcomes(context: Context, runs: Iterable[Record], *, terminat
             report = reports.get(run["worker"] or polled.get(task_id, ""))
             fate = fate_of_running(report.pool if report else None, terminate=terminate)
         groups[fate].append(task_id)
+    return groups
+
+
+def unterminable(fates: Fates) -> set[str]:
+    return {each for (outcome, _), ids in fates.items() if outcome == "cannot_be_terminated" for each in ids}
+
+
+def outcomes_of(fates: Fates) -> list[Outcome]:
     return [
         Outcome(outcome=outcome, text=text, count=len(task_ids), task_ids=task_ids[:CANCEL_LIMIT])
-        for (outcome, text), task_ids in groups.items()
+        for (outcome, text), task_ids in fates.items()
     ]
 
 

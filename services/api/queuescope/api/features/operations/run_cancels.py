@@ -10,7 +10,7 @@ from queuescope.api.features.operations.cancel_models import (
     Cancel,
     Cancelled,
 )
-from queuescope.api.features.operations.cancel_outcomes import foresee_outcomes
+from queuescope.api.features.operations.cancel_outcomes import foresee_fates, outcomes_of, unterminable
 from queuescope.api.features.operations.run_expiries import expire_messages, foresee_expiries
 from queuescope.api.features.runs.filters import RunFilter, filter_conditions
 from queuescope.api.features.runs.matching import matching_query
@@ -105,7 +105,8 @@ async def _cancel(
         return answer
     if not broker.control:
         raise Conflict(f"Workers cannot be told of a cancel over the {broker.transport} transport.")
-    answer.outcomes = await foresee_outcomes(context, runs, terminate=request.terminate)
+    fates = await foresee_fates(context, runs, terminate=request.terminate)
+    answer.outcomes = outcomes_of(fates)
     if request.dry_run:
         answer.warnings += await foresee_expiries(context, runs)
         return answer
@@ -121,12 +122,7 @@ async def _cancel(
     details = {"task_ids": [run["task_id"] for run in runs[:CANCEL_LIMIT]], "terminate": request.terminate}
     try:
         # Told to terminate, a pool that cannot do so raises.
-        spared = {
-            each
-            for group in answer.outcomes
-            if group.outcome == "cannot_be_terminated"
-            for each in group.task_ids
-        }
+        spared = unterminable(fates)
         await send_revokes(
             broker, [each for each in urgent if each not in spared], terminate=request.terminate
         )
