@@ -13,7 +13,7 @@ from queuescope.shared.base.database_url import parse_database_url
 from queuescope.shared.base.errors import DatabaseUnavailable, InvalidInput
 from queuescope.shared.base.migrate import migrate
 from queuescope.shared.base.settings import Settings
-from tests.alerts.calls import change_rule, wait_for_incident
+from tests.alerts.calls import change_rule, wait_for_incident, wait_for_state
 from tests.support.pgbouncer import PgBouncer
 from tests.support.waiting import wait_until
 
@@ -94,6 +94,8 @@ async def test_services_report_a_read_only_spell_and_outlive_it(
 
 async def test_ingest_stalled_fires_while_every_write_fails(redis_url, database, stack, producer):
     api = await stack(redis_url)
+    # Until ingest has reported itself, the rule would fire for another reason.
+    await wait_for_state(api, "ingest_stalled", "ok")
     await change_rule(api, "ingest_stalled", minutes=0)
     await database.execute("ALTER TABLE installation ADD CONSTRAINT broken CHECK (false) NOT VALID")
     producer(redis_url).send_task("tasks.add", (1, 2))
