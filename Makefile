@@ -23,7 +23,7 @@ test: .venv/.has-dev
 	$(BIN)/pytest -n $(TEST_WORKERS) --dist worksteal
 
 chaos: servers
-	$(BIN)/pytest -n 2 --dist worksteal -m chaos
+	$(BIN)/pytest -n $(TEST_WORKERS) --dist worksteal -m chaos
 
 test-matrix: servers
 	@TEST_WORKERS=$(TEST_WORKERS) scripts/test-matrix $(ONLY)
