@@ -12,7 +12,7 @@ from queuescope.shared.protocol.events import RECEIVED, SENT, STARTED, SUCCEEDED
 from queuescope.shared.runs.attempts import attempts_of
 from queuescope.shared.runs.causes import occurrences_of
 from queuescope.shared.runs.errors import unwrapped
-from queuescope.shared.runs.failure_groups import Change, changes_between
+from queuescope.shared.runs.failure_groups import Recount, changes_between
 from queuescope.shared.runs.progress import follow
 from queuescope.shared.runs.rows import Row, Texts, history_of, make_row, texts_of
 from queuescope.shared.runs.steps import AT, KIND, History, Step
@@ -24,7 +24,7 @@ _NO_TEXT = (0.0, "")
 
 
 def merge(
-    task_id: str, news: News, stored: Row | None, tallies: Tallies, failures: list[Change]
+    task_id: str, news: News, stored: Row | None, tallies: Tallies, failures: list[Recount]
 ) -> Row | None:
     """None when nothing is new. How the run changed is added to `tallies` and `failures`."""
     new_steps, call, route, result, new_errors, naming = news

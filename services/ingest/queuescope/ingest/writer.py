@@ -13,7 +13,7 @@ from queuescope.shared.base.database import Database
 from queuescope.shared.base.masking import describe_error
 from queuescope.shared.base.resources import load_queries
 from queuescope.shared.base.service import Trouble
-from queuescope.shared.runs.failure_groups import Change, count_failures
+from queuescope.shared.runs.failure_groups import Recount, count_failures
 from queuescope.shared.runs.stamps import use_stamps
 from queuescope.shared.runs.store import RunStore
 from queuescope.shared.runs.tallying import add_tallies
@@ -87,7 +87,7 @@ class Writer:
                 new: list[tuple[Any, ...]] = []
                 changed = []
                 tallies: list[tuple[Any, ...]] = []
-                failures: list[Change] = []
+                failures: list[Recount] = []
                 for task_id in task_ids:
                     news, found = runs[task_id], stored.get(task_id)
                     before = found[1] if found else None

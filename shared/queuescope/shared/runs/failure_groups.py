@@ -27,7 +27,7 @@ _PRUNED_ROWS = 5_000
 _queries = load_queries(__file__, "failure_groups")
 
 
-class Change(NamedTuple):
+class Recount(NamedTuple):
     occurrence: Occurrence
     # Negative when a late event shows that it belongs elsewhere, as under the task's name.
     added: int
@@ -37,13 +37,13 @@ class Change(NamedTuple):
 
 def changes_between(
     before: Iterable[Occurrence], after: Iterable[Occurrence], task_id: str, queue: str
-) -> list[Change]:
+) -> list[Recount]:
     difference = Counter(after)
     difference.subtract(before)
-    return [Change(occurrence, added, task_id, queue) for occurrence, added in difference.items() if added]
+    return [Recount(occurrence, added, task_id, queue) for occurrence, added in difference.items() if added]
 
 
-def failures_in(rows: Iterable[Row]) -> list[Change]:
+def failures_in(rows: Iterable[Row]) -> list[Recount]:
     """For runs that have just left schema 5, where nothing was counted."""
     changes = []
     for row in rows:
@@ -75,7 +75,7 @@ class _Group:
     resolved_at: Stamp | None = None
     resolved_by: str | None = None
 
-    def count(self, change: Change) -> None:
+    def count(self, change: Recount) -> None:
         (cause, seconds, is_retried), added, task_id, queue = change
         self.failed += 0 if is_retried else added
         self.retried += added if is_retried else 0
@@ -93,7 +93,7 @@ class _Group:
             self.failing_since = at if self.failing_since is None else min(self.failing_since, at)
 
 
-async def count_failures(connection: Connection, changes: Sequence[Change]) -> None:
+async def count_failures(connection: Connection, changes: Sequence[Recount]) -> None:
     """In a transaction that holds the writers' lock, on a connection that uses stamps."""
     if not changes:
         return

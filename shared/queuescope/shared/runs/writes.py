@@ -9,7 +9,7 @@ from queuescope.shared.base.resources import load_queries
 from queuescope.shared.runs.store import LIVE, lock_runs, on_table, use_indexes
 
 # What an operation did to the messages of a chunk.
-Change = Literal["remove", "undo", "move", "cancel"]
+RunChange = Literal["remove", "undo", "move", "cancel"]
 
 _queries = load_queries(__file__, "writes")
 
@@ -43,7 +43,7 @@ async def mark_chunk(
     connection: Connection,
     operation_id: object,
     number: int,
-    change: Change,
+    change: RunChange,
     *,
     queue: str,
     target: str | None,

@@ -26,7 +26,7 @@ class Expire:
     expiry: str
 
 
-Change = Remove | Reroute | Expire
+Alteration = Remove | Reroute | Expire
 
 
 class Edit(QueueChanger):
@@ -35,7 +35,7 @@ class Edit(QueueChanger):
         self,
         journal: Journal,
         selector: Selector,
-        change: Change,
+        change: Alteration,
         *,
         only_first: bool = False,
         on_claimed: Callable[[], Awaitable[None]] | None = None,

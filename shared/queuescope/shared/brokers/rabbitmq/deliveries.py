@@ -9,7 +9,7 @@ from pamqp.commands import Basic, Queue
 
 from queuescope.shared.brokers.base import CHUNK_BYTES
 from queuescope.shared.brokers.rabbitmq.names import wire_name
-from queuescope.shared.brokers.rabbitmq.wire import Delivery, Refusal, Wire
+from queuescope.shared.brokers.rabbitmq.wire import Delivery, Wire, WireRefusal
 
 BATCH_MESSAGES = 1_000
 # RabbitMQ cannot bound a request in bytes, so a batch is asked for in slices, sized by what came before.
@@ -75,4 +75,4 @@ class Taker:
             except TimeoutError:
                 if not await count_ready(self._wire, self._queue):
                     return
-        raise Refusal(None, "the queue delivers nothing")
+        raise WireRefusal(None, "the queue delivers nothing")

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from queuescope.shared.base.errors import Conflict
-from queuescope.shared.brokers.ports.edit import Change, Edit, Expire, Remove, Reroute
+from queuescope.shared.brokers.ports.edit import Alteration, Edit, Expire, Remove, Reroute
 from queuescope.shared.brokers.ports.journal import Journal
 from queuescope.shared.brokers.rabbitmq.changer import RabbitChanger
 from queuescope.shared.brokers.rabbitmq.foresight import Foresight, check_target, refused
@@ -18,7 +18,7 @@ from queuescope.shared.brokers.rabbitmq.records import (
     with_expiry,
 )
 from queuescope.shared.brokers.rabbitmq.rotation import Rotation, rotating
-from queuescope.shared.brokers.rabbitmq.wire import Refusal
+from queuescope.shared.brokers.rabbitmq.wire import WireRefusal
 from queuescope.shared.protocol.entries import Identity, Selector, is_cancel_expiry
 
 
@@ -27,7 +27,7 @@ class RabbitEdit(RabbitChanger, Edit):
         self,
         journal: Journal,
         selector: Selector,
-        change: Change,
+        change: Alteration,
         *,
         only_first: bool = False,
         on_claimed: Callable[[], Awaitable[None]] | None = None,
@@ -46,7 +46,12 @@ class _Dealer:
     """A parcel goes out in two parts: what is moved, and then what stays."""
 
     def __init__(
-        self, rotation: Rotation, foresight: Foresight, selector: Selector, change: Change, only_first: bool
+        self,
+        rotation: Rotation,
+        foresight: Foresight,
+        selector: Selector,
+        change: Alteration,
+        only_first: bool,
     ) -> None:
         self._rotation = rotation
         self._steps = rotation.steps
@@ -127,7 +132,7 @@ class _Dealer:
                     check_target(target, self._target_rules)
                 await self._rotation.send(part, target, messages, self._target_rules)
             return len(messages)
-        except (Refusal, Conflict) as refusal:
+        except (WireRefusal, Conflict) as refusal:
             moved = self._rotation.sent_of(part)
             await self._journal.give_up(f"{refused(refusal)} The other matches stay where they were.")
             await steps.save(unchanged_from=number + 1, last_move=moved, single_sends=0)

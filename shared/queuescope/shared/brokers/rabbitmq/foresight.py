@@ -10,7 +10,7 @@ from queuescope.shared.brokers.rabbitmq.deliveries import count_ready
 from queuescope.shared.brokers.rabbitmq.link import RabbitLink
 from queuescope.shared.brokers.rabbitmq.management import Management
 from queuescope.shared.brokers.rabbitmq.queue_rules import QueueRules, read_rules
-from queuescope.shared.brokers.rabbitmq.wire import NOT_FOUND, Refusal, Wire, open_wire
+from queuescope.shared.brokers.rabbitmq.wire import NOT_FOUND, Wire, WireRefusal, open_wire
 
 _ASKING_SECONDS = 10
 _BLOCKED_SECONDS = 4
@@ -36,7 +36,7 @@ _POLICY = (
 
 
 def refused(error: Exception) -> str:
-    return f"RabbitMQ refused: {error}." if isinstance(error, Refusal) else str(error)
+    return f"RabbitMQ refused: {error}." if isinstance(error, WireRefusal) else str(error)
 
 
 def check_room(queue: str, rules: QueueRules, messages: int, body_bytes: int = 0) -> None:
@@ -76,7 +76,7 @@ class Foresight:
                     check_target(target, receiving := await read_rules(wire, self._management, target))
                 if adding:
                     check_room(target or queue, receiving, await count_ready(wire, target or queue) + adding)
-            except Refusal as refusal:
+            except WireRefusal as refusal:
                 raise Conflict(refused(refusal)) from None
         warnings = {
             _ROTATES: sends,
@@ -91,7 +91,7 @@ class Foresight:
         """Raises if messages cannot be taken from the queue."""
         try:
             rules = await read_rules(wire, self._management, queue)
-        except Refusal as refusal:
+        except WireRefusal as refusal:
             if must_exist or refusal.code != NOT_FOUND:
                 raise
             return QueueRules()

@@ -17,7 +17,7 @@ from queuescope.shared.brokers.address import BrokerAddress
 from queuescope.shared.brokers.ports.publish import Outgoing, Refused, Sender
 from queuescope.shared.brokers.rabbitmq.records import RawMessage
 from queuescope.shared.brokers.rabbitmq.steps import lock_queue, receipt_queue
-from queuescope.shared.brokers.rabbitmq.wire import Refusal, Wire, open_wire
+from queuescope.shared.brokers.rabbitmq.wire import Wire, WireRefusal, open_wire
 from queuescope.shared.protocol.composing import Envelope
 
 _CALL_SECONDS = 10
@@ -48,14 +48,14 @@ class RabbitPublish:
                 declared = await wire.call(
                     Queue.Declare(queue=receipts, durable=True, arguments=dict(_RECEIPTS))
                 )
-            except Refusal as refusal:
+            except WireRefusal as refusal:
                 raise Refused(f"RabbitMQ refused the queue for its receipts: {refusal}") from None
             await wire.call(Tx.Select())
             yield _Sender(wire, receipts, declared.message_count)
 
     async def clean_up(self, operation_id: str) -> None:
         async with open_wire(self._address, _CALL_SECONDS) as wire:
-            with suppress(Refusal):  # then it could not be declared either
+            with suppress(WireRefusal):  # then it could not be declared either
                 await wire.call(Queue.Delete(queue=receipt_queue(operation_id)))
 
     async def drop_receipts(self, operation_ids: Collection[str]) -> None:
@@ -81,7 +81,7 @@ async def _commit(wire: Wire, messages: Sequence[Outgoing]) -> None:
         wire.publish(queue, [_raw(envelope) for _, envelope in group])
     try:
         await wire.call(Tx.Commit())
-    except Refusal as refusal:
+    except WireRefusal as refusal:
         raise Refused(f"RabbitMQ refused a message, as it does when a queue is full: {refusal}.") from None
     if wire.returned:
         raise Refused("A queue was deleted meanwhile, so RabbitMQ returned its messages.")

@@ -11,7 +11,7 @@ from queuescope.shared.base.errors import BrokerUnavailable
 from queuescope.shared.brokers.rabbitmq.deliveries import count_ready
 from queuescope.shared.brokers.rabbitmq.management import Management
 from queuescope.shared.brokers.rabbitmq.names import wire_name
-from queuescope.shared.brokers.rabbitmq.wire import Refusal, Wire
+from queuescope.shared.brokers.rabbitmq.wire import Wire, WireRefusal
 
 _DIFFERENCE = re.compile(
     r"inequivalent arg '([\w-]+)'.* but current is (?:the value )?'(.*?)'(?: of type '(\w+)')?$", re.DOTALL
@@ -37,7 +37,7 @@ class QueueRules:
 
 
 async def read_rules(wire: Wire, management: Management | None, queue: str) -> QueueRules:
-    """Raises a Refusal if the queue does not exist."""
+    """Raises a WireRefusal if the queue does not exist."""
     await count_ready(wire, queue)
     with suppress(BrokerUnavailable):
         described = await management.queue(queue) if management else None
@@ -59,7 +59,7 @@ async def _declared_arguments(wire: Wire, queue: str) -> dict[str, Any]:
         try:
             await wire.call(Queue.Declare(queue=wire_name(queue), arguments=arguments, **flags))
             return {"x-queue-type": "classic"} | arguments | flags
-        except Refusal as refusal:
+        except WireRefusal as refusal:
             difference = _DIFFERENCE.search(str(refusal))
         if not difference:
             return arguments | flags

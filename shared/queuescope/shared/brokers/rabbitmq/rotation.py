@@ -27,7 +27,7 @@ from queuescope.shared.brokers.rabbitmq.records import (
     without_delivery_headers,
 )
 from queuescope.shared.brokers.rabbitmq.steps import Steps, after_parcel, lock_queue, read_progress
-from queuescope.shared.brokers.rabbitmq.wire import Delivery, Refusal, open_wire
+from queuescope.shared.brokers.rabbitmq.wire import Delivery, WireRefusal, open_wire
 from queuescope.shared.protocol.entries import Identity
 
 # Each interruption hands a batch back, and by default a quorum queue drops a message on its 21st return.
@@ -62,13 +62,13 @@ async def rotating(
             rules = await foresight.rules(wire, journal.queue, must_exist=needs_queue)
             await steps.resume(sends=sends)
             rotation = Rotation(steps, rules, foresight.user)
-        except (Conflict, Refusal) as error:
+        except (Conflict, WireRefusal) as error:
             if has_begun:
                 raise _waiting(refused(error)) from None
             await journal.give_up(refused(error))
         try:
             yield rotation
-        except Refusal as refusal:
+        except WireRefusal as refusal:
             raise _waiting(refused(refusal)) from None
 
 
@@ -102,7 +102,7 @@ class Rotation:
         await steps.save(fruitless_tries=steps.progress.fruitless_tries + 1, took_at=time.time())
         try:
             await self._take_batches(most, only_old)
-        except Refusal as refusal:
+        except WireRefusal as refusal:
             await journal.give_up(refused(refusal))
         await steps.save(is_taken=True, unchanged_from=0 if journal.error else None)
 
@@ -192,7 +192,7 @@ class Rotation:
         while steps.progress.part <= part and (rest := messages[self.sent_of(part) :]):
             room = await self.room(queue, rules)
             if room == 0:
-                raise Refusal(None, f"the queue {queue!r} has reached its length limit")
+                raise WireRefusal(None, f"the queue {queue!r} has reached its length limit")
             batch = rest[: 1 if steps.progress.single_sends else room]
             next_part, sent = (
                 (part + 1, 0) if len(batch) == len(rest) else (part, self.sent_of(part) + len(batch))

@@ -18,7 +18,7 @@ from pamqp.commands import Basic, Queue, Tx
 from queuescope.shared.brokers.ports.journal import Journal
 from queuescope.shared.brokers.rabbitmq.deliveries import BATCH_MESSAGES, Taker
 from queuescope.shared.brokers.rabbitmq.records import RawMessage
-from queuescope.shared.brokers.rabbitmq.wire import LOCKED, Refusal, Wire
+from queuescope.shared.brokers.rabbitmq.wire import LOCKED, Wire, WireRefusal
 
 _TURN_SECONDS = 8
 _RECEIPT_ARGUMENTS: dict[str, Any] = {
@@ -30,7 +30,7 @@ _NO_PROPERTIES = bytes(2)
 
 
 @dataclass(frozen=True)
-class Progress:
+class StepProgress:
     serial: int = 0
     # Taking the queue onto the shelf.
     is_taken: bool = False
@@ -66,7 +66,7 @@ async def lock_queue(wire: Wire, queue: str) -> bool:
         try:
             await wire.call(Queue.Declare(queue=name, exclusive=True, arguments={"x-queue-type": "classic"}))
             return True
-        except Refusal as refusal:
+        except WireRefusal as refusal:
             if refusal.code != LOCKED:
                 raise
         await asyncio.sleep(0.5)
@@ -74,7 +74,7 @@ async def lock_queue(wire: Wire, queue: str) -> bool:
 
 
 class Steps:
-    def __init__(self, wire: Wire, journal: Journal, progress: Progress, *, has_receipts: bool) -> None:
+    def __init__(self, wire: Wire, journal: Journal, progress: StepProgress, *, has_receipts: bool) -> None:
         self.wire = wire
         self.journal = journal
         self.progress = progress
@@ -126,8 +126,8 @@ class Steps:
         try:
             await wire.call(Tx.Commit())
             if wire.returned:
-                raise Refusal(None, "the queue no longer exists")
-        except Refusal:
+                raise WireRefusal(None, "the queue no longer exists")
+        except WireRefusal:
             # The receipt arrives even if a queue refuses messages, so it must not be believed.
             self.is_unsure = self.is_unsure or len(messages) > 1
             await self.save(serial=after.serial + 1, single_sends=BATCH_MESSAGES)
@@ -136,11 +136,11 @@ class Steps:
         await self.save()
 
 
-def read_progress(packed: bytes | None) -> Progress:
-    return Progress(**msgpack.unpackb(packed)) if packed else Progress()
+def read_progress(packed: bytes | None) -> StepProgress:
+    return StepProgress(**msgpack.unpackb(packed)) if packed else StepProgress()
 
 
-def after_parcel(progress: Progress, records: list[bytes], overtaken: int = 0) -> dict[str, Any]:
+def after_parcel(progress: StepProgress, records: list[bytes], overtaken: int = 0) -> dict[str, Any]:
     """The changes that a new parcel makes."""
     return {
         "parcels": progress.parcels + 1,

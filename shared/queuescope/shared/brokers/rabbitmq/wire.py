@@ -42,7 +42,7 @@ _DECLARE_OK = struct.pack(">HH", 50, 11)
 _BODY_PIECE_BYTES = 4088
 
 
-class Refusal(Exception):
+class WireRefusal(Exception):
     """RabbitMQ closed the channel. The next call opens it again."""
 
     def __init__(self, code: int | None, text: str | None) -> None:
@@ -111,7 +111,7 @@ class Wire(SocketTap):
             self._news.clear()
             await self._news.wait()
         if failure := self._failure:
-            if isinstance(failure, Refusal):
+            if isinstance(failure, WireRefusal):
                 self._failure, self.is_open = None, False
                 self.deliveries.clear()
             raise failure
@@ -185,7 +185,7 @@ class Wire(SocketTap):
         method = pamqp.frame.unmarshal(frame)[2]
         if isinstance(method, Channel.Close):
             self.send(Channel.CloseOk())
-            self._failure = Refusal(method.reply_code, method.reply_text)
+            self._failure = WireRefusal(method.reply_code, method.reply_text)
         elif isinstance(method, Frame) and not isinstance(method, Basic.Cancel):
             self._replies.append(method)
 

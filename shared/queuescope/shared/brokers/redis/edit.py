@@ -8,10 +8,10 @@ import msgpack
 
 from queuescope.shared.base.errors import Conflict
 from queuescope.shared.base.resources import load_script
-from queuescope.shared.brokers.ports.edit import Change, Edit, Expire, Remove, Reroute
+from queuescope.shared.brokers.ports.edit import Alteration, Edit, Expire, Remove, Reroute
 from queuescope.shared.brokers.ports.journal import Journal
 from queuescope.shared.brokers.ports.queues import Extent, KnownQueue
-from queuescope.shared.brokers.redis.fence import FENCE, FINISH_LIST, Fence, Progress
+from queuescope.shared.brokers.redis.fence import FENCE, FINISH_LIST, Fence, FencedProgress
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.lists import (
     POSITIONS,
@@ -57,7 +57,7 @@ class RedisEdit(Edit):
         self,
         journal: Journal,
         selector: Selector,
-        change: Change,
+        change: Alteration,
         *,
         only_first: bool = False,
         on_claimed: Callable[[], Awaitable[None]] | None = None,
@@ -76,7 +76,7 @@ class RedisEdit(Edit):
 
 class EditAttempt:
     def __init__(
-        self, fence: Fence, staging: Staging, selector: Selector, change: Change, only_first: bool = False
+        self, fence: Fence, staging: Staging, selector: Selector, change: Alteration, only_first: bool = False
     ) -> None:
         self._fence = fence
         self._journal = fence.journal
@@ -89,7 +89,7 @@ class EditAttempt:
         # The key of the last message that stays in the list, which an undo puts the next match behind.
         self._anchor = 0
 
-    async def run(self, progress: Progress) -> None:
+    async def run(self, progress: FencedProgress) -> None:
         for index in range(len(self._journal.list_keys)):
             is_taken = asyncio.Event()
             if self._journal.error or index < progress.lists_done:
@@ -100,7 +100,7 @@ class EditAttempt:
                     await self._take(index, progress if index == progress.lists_done else None)
                     is_taken.set()
 
-    async def _take(self, index: int, progress: Progress | None) -> None:
+    async def _take(self, index: int, progress: FencedProgress | None) -> None:
         is_rotating = bool(progress and progress.is_rotating)
         journal, staging_key = self._journal, self._staging.key(index)
         lengths = await self._keyspace.lengths([journal.list_keys[index], staging_key])

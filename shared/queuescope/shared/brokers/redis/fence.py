@@ -24,7 +24,7 @@ _REFUSALS = {b"OOM": "it is at maxmemory", b"WRONGTYPE": "a key that should be a
 
 
 @dataclass(frozen=True)
-class Progress:
+class FencedProgress:
     """How far earlier attempts got."""
 
     chunks_settled: int
@@ -49,7 +49,7 @@ class Fence:
         self.state_key = state_key(keyspace, journal.id)
         self._own_keys = [self.state_key, keyspace.layout.key(f"{OPERATION_KEYS}lock.{journal.queue}")]
 
-    async def claim(self) -> Progress | None:
+    async def claim(self) -> FencedProgress | None:
         """None if the operation was given up instead."""
         journal = self.journal
         try:
@@ -74,7 +74,9 @@ class Fence:
                 bytes() | None as behind,
                 bytes() | None as anchor,
             ]:
-                return Progress(int(chunks or 0), int(lists_done or 0), behind is not None, int(anchor or 0))
+                return FencedProgress(
+                    int(chunks or 0), int(lists_done or 0), behind is not None, int(anchor or 0)
+                )
         raise UnknownScriptResult(saved)
 
     async def _claim_in_turn(self) -> int | list[Any]:

@@ -13,7 +13,7 @@ import msgpack
 
 from queuescope.shared.base.resources import load_script
 from queuescope.shared.brokers.base import CHUNK_BYTES
-from queuescope.shared.brokers.redis.fence import FENCE, Fence, Progress
+from queuescope.shared.brokers.redis.fence import FENCE, Fence, FencedProgress
 from queuescope.shared.brokers.redis.lists import CHUNK_ENTRIES, POSITIONS, ListCursor
 from queuescope.shared.brokers.redis.receipts import seal
 from queuescope.shared.brokers.redis.results import UnknownScriptResult
@@ -51,7 +51,7 @@ class Staging:
     def is_stored(self, raw: bytes) -> bool:
         return (message_key(raw) if self._fills_trash else identify(raw)[0]) in self._stored
 
-    async def settle(self, progress: Progress) -> None:
+    async def settle(self, progress: FencedProgress) -> None:
         """Brings Redis's count of chunks in line with the journal's."""
         journal, staged = self._journal, []
         last = await journal.last_chunk()

@@ -13,7 +13,7 @@ from queuescope.shared.base.resources import load_script
 from queuescope.shared.brokers.ports.journal import Chunk, Journal, TrashedChunk
 from queuescope.shared.brokers.ports.purge import FOREIGN_TRASH
 from queuescope.shared.brokers.ports.unacked import UnackedMessages
-from queuescope.shared.brokers.redis.fence import FENCE, FINISH_LIST, Fence, Progress, state_key
+from queuescope.shared.brokers.redis.fence import FENCE, FINISH_LIST, Fence, FencedProgress, state_key
 from queuescope.shared.brokers.redis.keys import RedisKeys
 from queuescope.shared.brokers.redis.lists import ROTATED_ENTRIES, ROTATION, ListCursor, QueueScan
 from queuescope.shared.brokers.redis.receipts import packed_receipt, read_receipt, receipts_key, seal
@@ -61,7 +61,7 @@ class _UndoAttempt:
         # The foremost anchor in that list, until the trash has been put back as far as that.
         self._first_anchor = 0
 
-    async def run(self, progress: Progress) -> None:
+    async def run(self, progress: FencedProgress) -> None:
         journal = self._journal
         trash = await self._reconcile()
         for index in range(progress.lists_done, len(journal.list_keys)):

@@ -9,13 +9,13 @@ from queuescope.api.features.operations.journal import Intent, Job
 from queuescope.api.features.operations.models import Operation
 from queuescope.api.web.context import Context
 from queuescope.api.web.roles import Role
-from queuescope.shared.runs.writes import Change
+from queuescope.shared.runs.writes import RunChange
 
 
 class OperationKind(ABC):
     role: ClassVar[Role] = Role.ADMIN
     # What becomes of the runs whose messages it affects.
-    run_change: ClassVar[Change]
+    run_change: ClassVar[RunChange]
     fills_trash: ClassVar[bool] = False
 
     @abstractmethod

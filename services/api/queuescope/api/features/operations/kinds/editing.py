@@ -6,7 +6,7 @@ from queuescope.api.features.operations.journal import Intent, Job
 from queuescope.api.features.operations.kinds.base import OperationKind
 from queuescope.api.web.context import Context
 from queuescope.shared.brokers.ports.capability import Unsupported, require
-from queuescope.shared.brokers.ports.edit import Change
+from queuescope.shared.brokers.ports.edit import Alteration
 
 TAKEN_FIRST = "A worker took the message first."
 NOT_WAITING = "The message was not waiting in the queue."
@@ -22,7 +22,7 @@ class EditingKind(OperationKind):
             await edit.clean_up(job)
 
     async def apply(
-        self, job: Job, change: Change, on_claimed: Callable[[], Awaitable[None]] | None = None
+        self, job: Job, change: Alteration, on_claimed: Callable[[], Awaitable[None]] | None = None
     ) -> bool:
         """Whether it reached the queue."""
         edit, only_first = job.context.broker.edit, job.wants_one
