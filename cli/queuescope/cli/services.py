@@ -1,6 +1,5 @@
 """The commands that run one service."""
 
-import gc
 import pkgutil
 
 import click
@@ -9,15 +8,9 @@ from queuescope.cli.options import with_settings
 from queuescope.shared.base.service import DEFAULT_PORTS, run_service
 from queuescope.shared.base.settings import Settings
 
-# Batches are many short-lived objects with no cycles, and at the default threshold looking for cycles takes a tenth
-# of the time. The API's threshold is lower because a cycle there can hold a whole response.
-_OBJECTS_BETWEEN_COLLECTIONS = {"ingest": 200_000, "sampler": 100_000, "api": 10_000}
-
 
 def run_named_service(name: str, settings: Settings) -> None:
     serve = pkgutil.resolve_name(f"queuescope.{name}.service:serve")
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS[name])
     run_service(name, settings, lambda: serve(settings))
 
 

@@ -23,6 +23,9 @@ DEFAULT_PORTS = {"api": 8555, "ingest": 8556, "sampler": 8557}
 DRAIN_SECONDS = 10
 # A filter holds up to 500 characters, of up to 12 bytes each in a URL, so two would pass aiohttp's own limit.
 _LONGEST_URL_BYTES = 64 * 1024
+# Batches are many short-lived objects with no cycles, and at the default threshold looking for cycles takes a tenth
+# of the time. The API's threshold is lower because a cycle there can hold a whole response.
+_OBJECTS_BETWEEN_COLLECTIONS = {"ingest": 200_000, "sampler": 100_000, "api": 10_000}
 
 # Returns why the service cannot do its job, or None when it can.
 Readiness = Callable[[], Awaitable[str | None]]
@@ -35,6 +38,7 @@ def run_service(name: str, settings: Settings, serve: Callable[[], Coroutine[Any
     configure_logs(name, settings.log_level)
     # What the imports made lasts for good, and each full collection would spend 80 ms on it.
     gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS[name])
 
     async def main() -> None:
         task = asyncio.create_task(serve())
