@@ -11,8 +11,12 @@ async def add_channel(api, name, kind, **target):
     return channel["id"]
 
 
+async def rules_of(api, kind):
+    return [rule for rule in (await api.get(RULES))["items"] if rule["kind"] == kind]
+
+
 async def rule_of(api, kind):
-    (rule,) = [rule for rule in (await api.get(RULES))["items"] if rule["kind"] == kind]
+    (rule,) = await rules_of(api, kind)
     return rule
 
 
@@ -45,7 +49,7 @@ async def wait_for_incident(api, kind, **expected):
     async def found():
         incidents = await incidents_of(api, kind)
         matching = [each for each in incidents if expected.items() <= each.items()]
-        assert matching, (incidents, await rule_of(api, kind))
+        assert matching, (incidents, await rules_of(api, kind))
         return matching[0]
 
     return await wait_until(found, timeout=60, interval=0.1)
