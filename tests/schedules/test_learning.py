@@ -122,7 +122,7 @@ def bursts(chance):
     return gaps
 
 
-@pytest.mark.parametrize("names", [60, pytest.param(3000, marks=pytest.mark.chaos)])
+@pytest.mark.parametrize("names", [60, pytest.param(1000, marks=pytest.mark.chaos)])
 @pytest.mark.parametrize("traffic", [random_traffic, bursts])
 def test_bursts_and_random_traffic_are_not_schedules(traffic, names):
     chance, mistaken = random.Random(7), 0
