@@ -115,14 +115,17 @@ async def test_only_a_proven_death_makes_a_run_lost(broker_url, stack, start_wor
 @pytest.fixture
 def first_stats_missed(monkeypatch):
     """As if each worker process began to listen between the first question of a poll and the second."""
-    pids = set()
+    pids, missed = set(), set()
 
     async def polling(*args, **options):
         poll = await poll_workers(*args, **options)
         for name, report in poll.reports.items():
-            if report.pid not in pids:
-                pids.add(report.pid)
+            # One that has really missed it does not miss it twice.
+            if report.pid not in pids and name not in missed:
                 poll.reports[name] = WorkerReport(queues=report.queues, running=report.running)
+            pids.add(report.pid)
+        missed.clear()
+        missed.update(name for name, report in poll.reports.items() if report.pid is None)
         return poll
 
     monkeypatch.setattr(watcher, "poll_workers", polling)

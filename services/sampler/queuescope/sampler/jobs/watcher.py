@@ -122,7 +122,9 @@ class Watcher:
         # A process that begins to listen in the middle of a poll misses `stats`. Without the pid from that
         # reply, it would be taken for the process that had its name before.
         identified = {worker.name for worker in before if worker.report and worker.report.pid}
-        if any(report.pid is None and name in identified for name, report in poll.reports.items()):
+        while missed := {name for name, report in poll.reports.items() if report.pid is None} & identified:
+            # Another may begin during the next poll, but each is asked again only once.
+            identified -= missed
             poll = await poll_workers(self._broker, bindings=topology.bindings)
         refresh = time.monotonic() >= self._configs_at
         if refresh:
