@@ -49,7 +49,7 @@ def pruning(postgres, runs):
             return await prune_runs(database, dict.fromkeys(KINDS, 2 * 86_400))
 
     print_heading("Pruning a week down to two days", "Runs stored", "Runs pruned", "ms", "CPU ms", "MB freed")
-    for stored in (runs * 2, runs * 4):
+    for stored in (runs, runs * 2):
         with new_database(postgres) as url:
             asyncio.run(seed_history(url, stored, with_figures=False))
             before, cpu, began = history_bytes(url), cpu_seconds(postgres), time.perf_counter()
