@@ -67,7 +67,8 @@ async def test_odd_large_and_many_tasks_are_counted_without_asking_for_them(
     api = await stack(broker_url)
     odd, timers, quiet = await asyncio.gather(
         start_worker(broker_url, queues="odd", config=PICKLE_TOO | NO_EVENTS, args=["-E", *DEBUG]),
-        start_worker(broker_url, queues="timers", args=DEBUG),
+        # On RabbitMQ 4, Celery 5.7 takes no more ETA tasks than its prefetch window holds.
+        start_worker(broker_url, queues="timers", config={"worker_prefetch_multiplier": 40}, args=DEBUG),
         start_worker(broker_url, queues="quiet", config=NO_EVENTS, args=DEBUG),
     )
     for worker in (odd, timers, quiet):
