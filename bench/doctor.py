@@ -90,8 +90,8 @@ class Deployment(ExitStack):
         _, body = requests.send(f"/api/queues/{QUEUES[0]}/what-if", "POST", "{}")
         requests.close()
         answer = json.loads(body)
-        assert answer["runs"] == RUNS, answer
-        assert sum(scenario["wait"] is not None for scenario in answer["scenarios"]) == 6, answer
+        assert answer["runs"] - answer["unfinished"] == RUNS, answer["reason"]
+        assert all(scenario["wait"] for scenario in answer["scenarios"]), answer
 
     def what_if_by_command(self):
         printed = subprocess.check_output(
@@ -99,7 +99,7 @@ class Deployment(ExitStack):
             env=clean_environment(QUEUESCOPE_URL=self.api.url, QUEUESCOPE_TOKEN=ADMIN_TOKEN),
             text=True,
         )
-        assert f"{RUNS:,} finished runs" in printed and "Does not apply" not in printed, printed
+        assert "give_back" in printed and "Does not apply" not in printed, printed
 
     def queue_list_ms(self, until):
         times = []

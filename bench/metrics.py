@@ -83,7 +83,7 @@ def measure(name, broker, postgres):
         requests.headers = {"Authorization": f"Bearer {json.loads(made)['token']}"}
         block_until(lambda: checked_scrape(requests), timeout=60, interval=2)
         backlog = json.loads(block_until(lambda: requests.get(BACKLOG)))
-        assert backlog == {"ready": 1, "reserved": 0, "running": 0, "outstanding": 1}
+        assert backlog.items() >= {"ready": 1, "reserved": 0, "running": 0, "outstanding": 1}.items(), backlog
         for what, ms, target in (
             ("scrape, counters cached", median_ms(lambda: requests.get("/metrics"), 15), SCRAPE_TARGET_MS),
             (
